@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_EXTENSION := cd labextension && npm run --silent lint && PATH="$(CURDIR)/$(BIN):$$PATH" npm run --silent build
+
+.PHONY: install demo lab extension check-extension test test-launchers fuzz lint bench
+
+install: .venv/installed
+
+# torch first, so that nothing else chooses its version. Dependency groups need pip 25.1.
+.venv/installed: pyproject.toml labextension/prebuilt/sources.sha256
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "pip>=25.1" torch==2.13.0
+	$(BIN)/pip install --quiet --editable ".[lab]" --group dev
+	touch $@
+
+demo: install
+	$(BIN)/ipython --quick --colors=nocolor notebooks/demo.ipy
+
+lab: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks
+
+# Only these two need node. The first renews the committed assets, and the second fails if they are stale.
+extension: install labextension/node_modules
+	$(BUILD_EXTENSION)
+	rm -r labextension/prebuilt && cp -r labextension/build labextension/prebuilt
+	$(PYTHON) labextension/stamp.py > labextension/prebuilt/sources.sha256
+	$(MAKE) install
+
+check-extension: install labextension/node_modules
+	$(BUILD_EXTENSION)
+	@$(PYTHON) labextension/stamp.py | cmp -s - labextension/prebuilt/sources.sha256 \
+		|| { echo "labextension/prebuilt is stale: run 'make extension', and commit the result."; exit 1; }
+
+labextension/node_modules: labextension/package-lock.json
+	cd labextension && npm ci --no-audit --no-fund --ignore-scripts
+	touch $@
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -n 3 --dist worksteal
+
+# Needs root, and Debian's slurm-wlm, munge and openmpi-bin.
+test-launchers: install
+	$(BIN)/pip install --quiet --group launchers
+	$(BIN)/pytest -o addopts=-ra tests/launchers
+
+fuzz: install
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m tests.fuzz 60
+
+bench: install
+	for name in $(filter-out __init__ timing,$(basename $(notdir $(wildcard benchmarks/*.py)))); do \
+		$(BIN)/python -m benchmarks.$$name || exit 1; done
