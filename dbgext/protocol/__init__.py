@@ -1,0 +1,1 @@
+"""What the ranks and the client share. Standard library only."""

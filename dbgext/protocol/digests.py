@@ -1,0 +1,144 @@
+"""A rank's state as a few short facts. Alike ranks state the same facts, so digests merge by rank set.
+
+kind PROGRESS/PLACE                 Equal for ranks that differ only in which groups they are in.
+group SLOT CALLS MEMBERS NAME       The rank's n-th group, and the sizes, dtypes and roots of its calls there.
+idle N                              It has not communicated for 2**N seconds.
+moving                              It has just communicated, so its state is not worth comparing.
+"""
+
+import hashlib
+import heapq
+import math
+import re
+from collections.abc import Callable
+from operator import itemgetter
+
+from dbgext.protocol.ranksets import member_at
+from dbgext.protocol.replies import Json, Lag
+
+MOVING = "moving"
+MOVING_S = 1.0
+_TRANSFER = re.compile(r" \d+(?:->|<-)(\d+)")
+_POLL_S = 5.0
+_LATEST_KEPT = 12
+
+
+def of_stacks(body: Json) -> list[str]:
+    part = body.get("stacks") or {}
+    threads = [
+        (re.sub(r"(?<=native-)\w+", "", t["name"]), t["main"], "child" in t, t.get("holds_gil"), _places(t["frames"]))
+        for t in part.get("threads", [])
+    ]
+    return [f"kind {_hash(threads, part.get('source'), part.get('notes'), body['problems'])}"]
+
+
+def of_look(rank: int, body: Json) -> list[str]:
+    status, communication = body["status"], body.get("communication") or {}
+    groups = communication.get("groups", [])
+    slots = {group["name"]: slot for slot, group in enumerate(groups)}
+    threads = (body.get("stacks") or {}).get("threads", [])
+    main = next((thread["id"] for thread in threads if thread["main"]), None)
+
+    def distance(name: str, peer: int | None) -> int | None:
+        """Neighbours in a pipeline are alike in how far their peers are, not in who they are."""
+        member = None if peer is None or name not in slots else member_at(groups[slots[name]]["members"], peer)
+        return None if member is None else member - rank
+
+    order, contents = _recorded(communication, slots, main, distance)
+    transfers = [
+        (slots.get(t["group"]), t["op"], distance(t["group"], t["peer"]), t["tag"], t["ordinal"], t["waiter"] == main)
+        for t in communication.get("transfers", [])
+        if not t["finished"]
+    ]
+    counts = [
+        (slots.get(name), op, distance(name, peer), n) for name, op, peer, n in communication.get("transfer_counts", [])
+    ]
+    # Groups with a number for a name are made by every rank, and those with a hash only by their members.
+    creations = [
+        (made["name"], made["members"], bool(made["finished"]))
+        for made in communication.get("creations", [])
+        if made["name"].isdecimal() or not made["finished"]
+    ]
+    init = communication.get("init", {})
+    described = [(group["desc"], group["backend"], group["issued"]) for group in groups]
+    progress = _hash(described, order, transfers, counts, creations, bool(init), bool(init.get("finished")))
+    place = _hash(
+        [(t["main"], t.get("awaits_handle"), _sleep(t), _places(t["frames"])) for t in threads if _matters(t)],
+        (status["state"], status["paused"], (status["exception"] or {}).get("text"), sorted(body["problems"])),
+        communication.get("time", 0) - communication.get("last_poll", 0) < _POLL_S,
+    )
+    return [
+        f"kind {progress}/{place}",
+        f"idle {int(math.log2(max(status['idle'], 1)))}",
+        *(f"group {slots[g['name']]} {_hash(contents[g['name']])} {g['members']} {g['name']}" for g in groups),
+    ]
+
+
+def lateness(communication: Json, references: list[tuple[str, int, float]]) -> list[float]:
+    """How long after the given times this rank came to the given collectives, on average.
+
+    First by its own clock; then beyond its least lag, which needs no clock but misses a rank that is always as late.
+    """
+    wanted = {(pg_id, seq): time for pg_id, seq, time in references}
+    lags = [
+        created / 1e9 - wanted[key]
+        for recorded in communication["recorders"]
+        for call, seq, created in zip(recorded["call"], recorded["seq"], recorded["created_ns"], strict=True)
+        if not recorded["calls"][call]["is_p2p"] and (key := (recorded["calls"][call]["pg_id"], seq)) in wanted
+    ]
+    return [mean := sum(lags) / len(lags), mean - min(lags)] if lags else []
+
+
+def latest(lags: list[Lag]) -> list[Lag]:
+    """The few that are worst by either measure. Doing this at each relay loses none of the job's worst."""
+    return list({lag: None for measure in (0, 1) for lag in heapq.nlargest(_LATEST_KEPT, lags, itemgetter(measure))})
+
+
+def _recorded(
+    communication: Json, slots: dict[str, int], main: int | None, distance: Callable[[str, int | None], int | None]
+) -> tuple[list[object], dict[str, list[object]]]:
+    """The order of the calls, and apart from it each group's sizes, which need agree only within that group."""
+    order: list[object] = []
+    contents: dict[str, list[object]] = {name: [] for name in slots}
+    for recorded in communication.get("recorders", []):
+        shapes = []
+        for call in recorded["calls"]:
+            peer = _TRANSFER.search(call["name"])
+            name = _TRANSFER.sub("", call["name"]), distance(call["group"], int(peer[1]) if peer else None)
+            site = _places(recorded["stacks"][call["stack"]])
+            shapes.append(_hash(slots.get(call["group"]), name, call["thread"] == main, site))
+        sizes = [_sizes(call) for call in recorded["calls"]]
+        for index, seq, done in zip(recorded["call"], recorded["seq"], recorded["done"], strict=True):
+            order.append((shapes[index], seq, done))
+            if not (call := recorded["calls"][index])["is_p2p"]:
+                contents.setdefault(call["group"], []).append((sizes[index], seq, done))
+    for name, op, root, _, end in communication.get("marks", []):
+        order.append((slots.get(name), op, bool(end)))
+        contents.setdefault(name, []).append(root)
+    return order, contents
+
+
+def _sizes(call: Json) -> object:
+    """Without the differences that are legal."""
+    counts = [sum(map(math.prod, call[side])) for side in ("input_sizes", "output_sizes")]
+    op = call["name"].rpartition(":")[2]
+    if op in ("gather", "scatter"):
+        return op, min(filter(None, counts), default=0), (call["input_dtypes"] or call["output_dtypes"])[:1]
+    return op, None if "to_all" in op or "alltoall" in op else counts, call["input_dtypes"][:1]
+
+
+def _matters(thread: Json) -> bool:
+    return bool(thread["main"] or thread.get("awaits_handle"))
+
+
+def _sleep(thread: Json) -> str:
+    wait = thread.get("kernel_wait", "unknown")
+    return "futex" if "futex" in wait else wait if wait in ("", "unknown") else "other"
+
+
+def _places(frames: list[Json]) -> list[tuple[str, str, int]]:
+    return [(frame["function"], frame["file"], frame["line"]) for frame in frames]
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,66 @@
+"""Places in code, and whose code a file is. That is judged by its path alone, since dumps come from elsewhere."""
+
+import functools
+import re
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+
+class Frame(NamedTuple):
+    function: str
+    file: str
+    line: int
+    code: str = ""  # The source line, where the rank could read it.
+
+
+Stack: TypeAlias = tuple[Frame, ...]  # Outermost first.
+
+
+class Owner(IntEnum):
+    USER = 0
+    PACKAGE = 1  # Installed. It may be the user's own program.
+    RUNTIME = 2  # Python, torch, and native or generated code.
+    DBGEXT = 3
+
+
+_DBGEXT = re.compile(r"/dbgext/(agent|protocol)/|^<dbgext")
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/bin/[^/.]+$|^<string>$")
+_TORCH = re.compile(
+    r"(-packages|^)/?torch/|/torchinductor_[^/]*/"
+    r"|/torch/(_\w+|amp|autograd|cuda|distributed|futures|fx|multiprocessing|nn|optim|profiler|utils|xpu)(/|\.py$)"
+)
+_STDLIB = re.compile(r"/lib(64)?/python3\.\d+t?/")
+_NATIVE = re.compile(r"\.(so[.\d]*|c|cc|cpp|cu|h|hpp|rs|S)$|(^|/)python[.\d]*$|^\?*$")
+_GENERATED = re.compile(r"^<(?!string>|stdin>|ipython)")
+
+
+@functools.lru_cache(maxsize=16384)
+def owner_of(file: str) -> Owner:
+    if _DBGEXT.search(file):
+        return Owner.DBGEXT
+    if _TORCH.search(file) or _NATIVE.search(file) or _GENERATED.search(file):
+        return Owner.RUNTIME
+    if _INSTALLED.search(file):
+        return Owner.PACKAGE
+    return Owner.RUNTIME if _STDLIB.search(file) else Owner.USER
+
+
+def innermost_own(files: Sequence[str]) -> int | None:
+    """In a stack, outermost first, the index of the user's innermost frame.
+
+    A program that is installed as a package has no such frame: the innermost package frame stands in.
+    """
+    owners = [owner_of(file) for file in files]
+    best = min(owners, default=Owner.RUNTIME)
+    return len(owners) - 1 - owners[::-1].index(best) if best < Owner.RUNTIME else None
+
+
+def own_frame(stack: Stack) -> Frame | None:
+    index = innermost_own([frame.file for frame in stack])
+    return None if index is None else stack[index]
+
+
+def short_place(file: str, line: int) -> str:
+    name = file.replace("\\", "/").rpartition("/")[2]
+    return f"{name}:{line}" if line else name

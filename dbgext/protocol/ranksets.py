@@ -1,0 +1,96 @@
+"""Sets of ranks, written as `0-3,7`."""
+
+import itertools
+import operator
+import re
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from dbgext.protocol.errors import DbgextError
+
+MAX_RANK = 10_000_000
+Ranks: TypeAlias = str | int | Iterable[int]
+
+_RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
+
+
+def parse_ranks(ranks: Ranks) -> list[int]:
+    """The sorted ranks named by text, a number or a collection of numbers."""
+    problem = DbgextError(f"Cannot read the ranks {str(ranks)[:60]!r}. Write them like 0-3,7.")
+    if isinstance(ranks, str):
+        spans = []
+        for part in ranks.split(","):
+            if not (match := _RANGE.fullmatch(part)):
+                raise problem
+            spans.append((int(match[1]), int(match[2] or match[1])))
+    else:
+        try:
+            spans = [(operator.index(r),) * 2 for r in (ranks if isinstance(ranks, Iterable) else [ranks])]
+        except TypeError:
+            raise problem from None
+    if not spans or not all(0 <= first <= last <= MAX_RANK for first, last in spans):
+        raise problem
+    found: list[int] = []
+    for first, last in sorted(spans):
+        found += range(max(first, found[-1] + 1) if found else first, last + 1)
+    return found
+
+
+def format_ranks(ranks: Iterable[int], most: int | None = None) -> str:
+    """`0-3,7`, cut after `most` ranges. Many ranks at even distances are `0,8,…,4088`."""
+    ordered = sorted(set(ranks))
+    spans: list[list[int]] = []
+    for rank in ordered:
+        if spans and spans[-1][1] == rank - 1:
+            spans[-1][1] = rank
+        else:
+            spans.append([rank, rank])
+    if (
+        most
+        and len(spans) == len(ordered) > max(most, 3)
+        and ordered == [*range(ordered[0], ordered[-1] + 1, ordered[1] - ordered[0])]
+    ):
+        return f"{ordered[0]},{ordered[1]},…,{ordered[-1]}"
+    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans[:most])
+    return f"{text},… ({len(ordered):,} in all)" if most and len(spans) > most else text
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """`rank 2` or `ranks 0-1,3`, short enough for a sentence."""
+    distinct = set(ranks)
+    return f"{'rank' if len(distinct) == 1 else 'ranks'} {format_ranks(distinct, most=8)}"
+
+
+def pack_members(members: Iterable[int]) -> str:
+    """A group's global ranks, in group order, as `first:count:stride` runs. A strided group of any size is short."""
+    runs: list[list[int]] = []
+    for rank in members:
+        if runs and runs[-1][1] == 1:
+            runs[-1][1:] = 2, rank - runs[-1][0]
+        elif runs and rank == runs[-1][0] + runs[-1][1] * runs[-1][2]:
+            runs[-1][1] += 1
+        else:
+            runs.append([rank, 1, 1])
+    return ",".join(":".join(map(str, run)) for run in runs)
+
+
+def unpack_members(packed: str) -> tuple[int, ...]:
+    runs = _runs(packed)
+    if sum(max(count, 0) for _, count, _ in runs) > MAX_RANK:
+        raise ValueError("the group is too large")
+    spans = (
+        range(first, first + count * stride, stride) if stride else [first] * count for first, count, stride in runs
+    )
+    return tuple(itertools.chain.from_iterable(spans))
+
+
+def member_at(packed: str, index: int) -> int | None:
+    for first, count, stride in _runs(packed):
+        if 0 <= index < count:
+            return first + index * stride
+        index -= count
+    return None
+
+
+def _runs(packed: str) -> list[tuple[int, ...]]:
+    return [tuple(map(int, run.split(":"))) for run in packed.split(",") if run]

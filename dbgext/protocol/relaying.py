@@ -1,0 +1,175 @@
+"""Asking many ranks through some of them. A relay asks the ranks of a few hosts, and merges their digests."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+
+from dbgext.protocol import digests
+from dbgext.protocol.client import Client
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.fanout import INTERRUPTED, Progress
+from dbgext.protocol.ranksets import pack_members, unpack_members
+from dbgext.protocol.registry import Process
+from dbgext.protocol.replies import Answer, Json, Replies
+
+MOST_BEHIND_A_RELAY = 256
+# What a relay fails to bring is asked again, so it must do no harm when asked twice.
+_REPEATABLE = ("digest", "lateness", "status", "env", "hold")
+_PING_S = 2.0
+_CANDIDATES = 3
+_SLACK_S = 2.0
+
+
+def most_direct() -> int:
+    """Up to this many ranks are each asked for all that they have."""
+    text = os.environ.get("DBGEXT_DIRECT_RANKS") or "256"
+    if not (text.isascii() and text.isdecimal()):
+        raise DbgextError(f"DBGEXT_DIRECT_RANKS is {text[:20]!r}. Set it to a number of ranks, or unset it.")
+    return int(text)
+
+
+class Router:
+    """Asks directly, through relays where there are many ranks, or all through the sidecar `via`."""
+
+    def __init__(self, client: Client, via: Process | None = None) -> None:
+        self._client, self._via = client, via
+
+    def ask(
+        self, processes: Sequence[Process], handler: str, params: Json, timeout: float, progress: Progress | None = None
+    ) -> Replies:
+        began = time.monotonic()
+        if self._via and processes:
+            replies = self._through_one_port(self._via, processes, handler, params, timeout)
+        elif handler in _REPEATABLE and len(processes) > most_direct():
+            replies = self._through_relays(processes, handler, params, timeout, progress)
+        else:
+            replies = self._client.ask(processes, handler, params, timeout, progress)
+        replies.span = time.monotonic() - began
+        return replies
+
+    def _through_one_port(
+        self, via: Process, processes: Sequence[Process], handler: str, params: Json, timeout: float
+    ) -> Replies:
+        order, patience = _order(processes, handler, params, timeout), timeout + _SLACK_S
+        if len(processes) > most_direct():  # It needs relays of its own, and time to route around them.
+            order["hosts"], patience = None, 2 * patience + (_CANDIDATES + 1) * _PING_S
+        carried = self._client.ask([via], "relay", order, patience)
+        replies = Replies(refusals=carried.refusals, interrupted=carried.interrupted)
+        for answer in carried.answers:
+            take(replies, answer)
+        why = f"the --via rank {via.rank} failed: {carried.failures.get(via.rank, 'it does not know this rank')}"
+        replies.failures |= {p.rank: INTERRUPTED if carried.interrupted else why for p in _lacking(processes, replies)}
+        return replies
+
+    def _through_relays(
+        self, processes: Sequence[Process], handler: str, params: Json, timeout: float, progress: Progress | None
+    ) -> Replies:
+        replies = Replies()
+        relays = self._choose_relays(_subtrees(processes), min(timeout, _PING_S), replies)
+        orders = [_order(subtree, handler, params, timeout) for _, subtree in relays]
+        shown = progress and (lambda done, total: progress(len(processes) * done // total, len(processes)))
+        carried = self._client.ask([relay for relay, _ in relays], "relay", orders, timeout + _SLACK_S, shown)
+        replies.interrupted |= carried.interrupted
+        for answer in carried.answers:
+            take(replies, answer)
+        # A relay may be dead, cut off, or too old to know a rank. Only our own try can show that a rank is silent.
+        replies.failures, replies.refusals = {}, 0
+        if lacking := _lacking(processes, replies):
+            self._ask_again(lacking, handler, params, timeout, replies, progress)
+        return replies
+
+    def _choose_relays(
+        self, subtrees: list[list[Process]], timeout: float, replies: Replies
+    ) -> list[tuple[Process, list[Process]]]:
+        """For each subtree a sidecar that answers now, so that a silent one costs a ping and not a whole timeout."""
+        chosen = []
+        for attempt in range(_CANDIDATES):
+            tried = [(subtree[len(subtree) * attempt // _CANDIDATES], subtree) for subtree in subtrees]
+            pings = self._client.ask([relay for relay, _ in tried], "ping", {}, timeout)
+            if pings.interrupted:
+                replies.interrupted = True
+                return []
+            there = {(answer.host, answer.pid) for answer in pings.answers}
+            chosen += [(relay, subtree) for relay, subtree in tried if (relay.host, relay.pid) in there]
+            subtrees = [subtree for relay, subtree in tried if (relay.host, relay.pid) not in there]
+        return chosen
+
+    def _ask_again(
+        self,
+        processes: list[Process],
+        handler: str,
+        params: Json,
+        timeout: float,
+        replies: Replies,
+        progress: Progress | None,
+    ) -> None:
+        if not replies.interrupted:
+            pings = self._client.ask(processes, "ping", {}, min(timeout, _PING_S), progress)
+            there = {(answer.host, answer.pid) for answer in pings.answers}
+            pings.answers = []
+            replies.add(pings)
+            processes = [process for process in processes if (process.host, process.pid) in there]
+        if replies.interrupted:
+            replies.failures |= {process.rank: INTERRUPTED for process in processes}
+        else:
+            replies.add(self._client.ask(processes, handler, params, timeout, progress))
+
+
+def pack(replies: Replies) -> Json:
+    """What a relay answers."""
+    by_reason: dict[str, list[int]] = {}
+    for rank, reason in replies.failures.items():
+        by_reason.setdefault(reason, []).append(int(rank))
+    return {
+        "answers": replies.answers,
+        "merged": {fact: pack_members(sorted(ranks)) for fact, ranks in replies.facts.items()},
+        "lags": digests.latest(replies.lags),
+        "digested": pack_members(sorted(replies.digested)),
+        "failures": {reason: pack_members(sorted(ranks)) for reason, ranks in by_reason.items()},
+        "refusals": replies.refusals,
+    }
+
+
+def take(replies: Replies, relay: Answer) -> None:
+    """Add what a relay has answered."""
+    body = relay.body
+    taken = Replies(refusals=body["refusals"], digested=list(unpack_members(body["digested"])))
+    taken.answers = [
+        Answer(rank, host, pid, content, offset + relay.clock_offset, error + relay.clock_error)
+        for rank, host, pid, content, offset, error in body["answers"]
+    ]
+    taken.facts = {fact: list(unpack_members(ranks)) for fact, ranks in body["merged"].items()}
+    taken.lags = [(late - relay.clock_offset - relay.clock_error, own, rank) for late, own, rank in body["lags"]]
+    taken.failures = {rank: why for why, ranks in body["failures"].items() for rank in unpack_members(ranks)}
+    replies.add(taken)
+
+
+def _order(processes: Sequence[Process], handler: str, params: Json, timeout: float) -> Json:
+    """It names ranks and hosts, never addresses: the relay finds those among its own job's."""
+    return {
+        "handler": handler,
+        "params": params,
+        "each_timeout": timeout,
+        "ranks": pack_members(sorted({process.rank for process in processes})),
+        "hosts": list(dict.fromkeys(process.host for process in processes)),
+    }
+
+
+def _lacking(processes: Sequence[Process], replies: Replies) -> list[Process]:
+    accounted = {*replies.digested, *replies.failures, *(answer.rank for answer in replies.answers)}
+    return [process for process in processes if process.rank not in accounted]
+
+
+def _subtrees(processes: Sequence[Process]) -> list[list[Process]]:
+    """Whole hosts, so that a relay reads few of the registry's files. The square root evens out the two levels."""
+    size = min(math.isqrt(len(processes)), MOST_BEHIND_A_RELAY)
+    by_host: dict[str, list[Process]] = {}
+    for process in processes:
+        by_host.setdefault(process.host, []).append(process)
+    subtrees: list[list[Process]] = []
+    for own in by_host.values():
+        if not subtrees or len(subtrees[-1]) + len(own) > size:
+            subtrees.append([])
+        subtrees[-1] += own
+    return subtrees

@@ -1,0 +1,66 @@
+"""The user's state folder, and the secret that signs requests and replies."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from dbgext.protocol.errors import DbgextError
+
+MIN_TOKEN_LENGTH = 16
+_HOW_TO_MAKE = "Make one with: python -c 'import secrets; print(secrets.token_hex())'"
+
+
+def state_folder() -> Path:
+    if chosen := os.environ.get("DBGEXT_DIR"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "dbgext")
+
+
+def make_private(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # DBGEXT_DIR may name a folder with other uses, whose mode is not ours to change.
+    if all(name.startswith("key") or name == "jobs" for name in os.listdir(folder)):
+        with contextlib.suppress(OSError):
+            folder.chmod(0o700)
+
+
+def token_from_environment() -> bytes | None:
+    token = os.environ.get("DBGEXT_TOKEN", "").strip()
+    if token and len(token) < MIN_TOKEN_LENGTH:
+        raise DbgextError(f"DBGEXT_TOKEN is too short: it needs {MIN_TOKEN_LENGTH} characters. {_HOW_TO_MAKE}")
+    return os.fsencode(token) or None
+
+
+def load_secret(folder: Path) -> bytes:
+    """DBGEXT_TOKEN if set, or else the key file, made on first use."""
+    if token := token_from_environment():
+        return token
+    path = folder / "key"
+    try:
+        if not path.exists():
+            _create_key(path)
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            key = file.read(4096).strip()
+    except OSError as error:
+        raise DbgextError(
+            f"Cannot use the key {path}: {error.strerror}. Set DBGEXT_DIR to a folder that you can write."
+        ) from None
+    if hasattr(os, "geteuid") and (status.st_mode & 0o077 or os.geteuid() not in (0, status.st_uid)):
+        raise DbgextError(f"Other users can read or change the key {path}. Delete it, and a new one is made.")
+    if len(key) < MIN_TOKEN_LENGTH:
+        raise DbgextError(f"The key {path} is damaged. Delete it, and a new one is made.")
+    return key
+
+
+def _create_key(path: Path) -> None:
+    make_private(path.parent)
+    draft = path.with_name(f"key.{os.urandom(8).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(os.urandom(32).hex())
+        # A link is atomic on NFS too: of many racing ranks one wins, and none reads half a key.
+        with contextlib.suppress(FileExistsError):
+            os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
