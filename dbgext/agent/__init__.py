@@ -1,0 +1,1 @@
+"""Inside the rank. Standard library only, and torch once the job has imported it."""

@@ -1,0 +1,26 @@
+"""Touching what another thread may free, which is safe only while that thread cannot run."""
+
+import functools
+import gc
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+_RESTORERS = {True: gc.enable, False: gc.disable}
+call = operator.methodcaller("__call__")
+
+
+def undisturbed(*steps: Callable[[], object]) -> list[Any]:
+    """Run C functions one after the other with no bytecode and no collection, where the GIL could change hands.
+
+    Python 3.11 collects inside any allocation. In `f_back` or `f_locals`, the frame could return meanwhile, and they
+    would write to freed memory. In `sys._current_frames`, which holds a lock, it could deadlock.
+    """
+    restore: list[Any] = []
+    remember = functools.partial(restore.extend, map(_RESTORERS.get, map(call, [gc.isenabled])))
+    try:
+        return list(map(call, itertools.chain([remember, gc.disable, *steps], restore)))[2:-1]
+    except BaseException:
+        list(map(call, restore))
+        raise

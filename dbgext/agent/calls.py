@@ -1,0 +1,184 @@
+"""What the recorder misses: gloo's sends and receives, monitored barriers, roots, and which handle is awaited.
+
+The methods of ProcessGroup and Work are wrapped. Wrapping `dist.all_reduce` and its kin instead would break
+`torch.compile(fullgraph=True)`, which knows them by identity.
+"""
+
+import contextlib
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from datetime import timedelta
+from types import CodeType
+from typing import Any
+
+from dbgext.agent import torch_api, torch_names
+from dbgext.protocol.replies import Json
+
+Method = Callable[..., Any]
+_RING = 2000
+
+
+class _Transfer:
+    """A send or receive. It holds neither the tensor nor the handle, so it keeps nothing alive."""
+
+    __slots__ = ("created", "dtype", "finished", "handle", "key", "ordinal", "shape", "tag", "waited", "waiter")
+    key: tuple[str, str, int | None]  # Group, op, and the peer's rank in the group.
+    tag: int
+    ordinal: int
+    shape: Any
+    dtype: Any
+    created: float
+    waited: float | None
+    waiter: int | None
+    finished: float | None
+    handle: object
+
+
+blocking_code: set[CodeType] = set()  # A thread whose innermost frame runs one of these waits for its peers.
+held_timeout: timedelta | None = None  # Set while a peer is being debugged.
+_last_poll = 0.0
+_transfer_count = 0
+_counts: dict[tuple[str, str, int | None], int] = {}
+_barrier_counts: dict[str, int] = {}
+_pending: dict[int, _Transfer] = {}
+_finished: deque[_Transfer] = deque(maxlen=_RING)
+_marks: deque[list[Any]] = deque(maxlen=_RING)  # Group, op, root, start, end.
+
+
+def watch() -> None:
+    if blocking_code or not torch_names.TRANSFERS.is_on_or_warn():
+        return
+    group, work = torch_api.wrapped_classes()
+    blocking_code.add(_replace(work, "wait", _waiting(work.wait)))
+    _replace(work, "is_completed", _polling(work.is_completed))
+    for name in ("send", "recv", "recv_anysource"):
+        _replace(group, name, _transferring(getattr(group, name), name))
+    for name in ("broadcast", "reduce", "gather", "scatter"):
+        _replace(group, name, _marking(getattr(group, name), name))
+    blocking_code.add(_replace(group, "monitored_barrier", _marking(group.monitored_barrier, "monitored_barrier")))
+
+
+def _replace(owner: type, name: str, wrapper: Method) -> CodeType:
+    # pybind11 takes a Python method for an override, and would call it again unless its frame has the method's name.
+    wrapper.__code__ = wrapper.__code__.replace(co_name=name)
+    wrapper.__name__, wrapper.__qualname__ = name, f"{owner.__name__}.{name}"
+    wrapper.__doc__ = getattr(owner, name).__doc__
+    torch_api.hide_from_compiler(wrapper.__code__)
+    setattr(owner, name, wrapper)
+    return wrapper.__code__
+
+
+def _transferring(original: Method, name: str) -> Method:
+    op, has_peer = name[:4], name != "recv_anysource"
+
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        global _transfer_count
+        work = original(self, *args, **kwargs)
+        try:
+            tensors, *numbers = (*args, *kwargs.values())
+            if not tensors[0].is_cpu:
+                _transfer_count += 1  # Device backends record their own, but leave them out of the group's count.
+            else:
+                transfer = _Transfer()
+                transfer.key = key = self.group_name, op, numbers[0] if has_peer else None
+                transfer.ordinal = _counts[key] = _counts.get(key, 0) + 1
+                transfer.tag, transfer.shape, transfer.dtype = numbers[-1], tensors[0].shape, tensors[0].dtype
+                transfer.created = time.time()
+                transfer.waited = transfer.waiter = transfer.finished = None
+                handle_id, forget = id(work), _pending.pop
+                transfer.handle = weakref.ref(work, lambda _: forget(handle_id, None))
+                _pending[handle_id] = transfer
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            pass  # A custom backend with other conventions.
+        return work
+
+    return wrapper
+
+
+def _waiting(original: Method) -> Method:
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        transfer = _pending.get(id(self))
+        if transfer is None:
+            return original(self, *args, **kwargs)
+        global _transfer_count
+        transfer.waited, transfer.waiter = time.time(), threading.get_ident()
+        try:
+            # gloo's transfers ignore a changed group timeout, but take one of their own.
+            if held_timeout and not args and not kwargs:
+                return original(self, held_timeout)
+            return original(self, *args, **kwargs)
+        finally:
+            transfer.finished, transfer.handle = time.time(), None
+            _pending.pop(id(self), None)
+            _finished.append(transfer)
+            _transfer_count += 1
+
+    return wrapper
+
+
+def _polling(original: Method) -> Method:
+    def wrapper(self: Any) -> Any:
+        global _last_poll
+        if not (done := original(self)):
+            _last_poll = time.time()
+        return done
+
+    return wrapper
+
+
+def _marking(original: Method, op: str) -> Method:
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        mark = [None, op, None, time.time(), None]
+        try:
+            last = kwargs.get("root", kwargs.get("opts", args[-1] if args else None))
+            mark[0], mark[2] = self.group_name, last if type(last) is int else getattr(last, "rootRank", None)
+            _marks.append(mark)
+            if op == "monitored_barrier":
+                _barrier_counts[self.group_name] = _barrier_counts.get(self.group_name, 0) + 1
+        except (AttributeError, RuntimeError):
+            pass
+        try:
+            return original(self, *args, **kwargs)
+        finally:
+            mark[4] = time.time()
+
+    return wrapper
+
+
+def has_transfer_pending_since(moment: float) -> bool:
+    return any(transfer.created >= moment for transfer in _pending.copy().values())
+
+
+def monitored_barriers() -> dict[str, tuple[int, list[float]]]:
+    """By group, how many there have been, and when the latest began."""
+    marks = [mark for mark in list(_marks) if mark[1] == "monitored_barrier"]
+    return {name: (count, [m[3] for m in marks if m[0] == name]) for name, count in _barrier_counts.copy().items()}
+
+
+def forget_groups() -> None:
+    _barrier_counts.clear()
+
+
+def transfer_count() -> int:
+    return _transfer_count
+
+
+def describe(last: int | None) -> Json:
+    last = _RING if last is None else last
+    transfers = []
+    for transfer in (list(_finished)[-last:] if last else []) + list(_pending.copy().values()):
+        with contextlib.suppress(TypeError, RuntimeError):
+            fields = {name: getattr(transfer, name) for name in ("tag", "ordinal", "created", "waited", "waiter")}
+            group, op, peer = transfer.key
+            shape, dtype = [int(size) for size in transfer.shape], str(transfer.dtype)
+            transfers.append(dict(fields, group=group, op=op, peer=peer, shape=shape, dtype=dtype))
+            transfers[-1]["finished"] = transfer.finished
+    return {
+        "transfers": transfers,
+        "transfer_counts": [[*key, count] for key, count in _counts.copy().items()],
+        "marks": list(_marks)[-max(last, 16) :],
+        "last_poll": _last_poll,
+    }

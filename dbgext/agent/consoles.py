@@ -1,0 +1,80 @@
+"""The rank's one console, and the requests that drive it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from dbgext.agent.notices import notice
+from dbgext.protocol.consoles import LEASE_S, Mode
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.replies import Json
+from dbgext.protocol.text import duration, one_line
+
+if TYPE_CHECKING:
+    from dbgext.agent.console import Console
+
+opened = threading.Condition()
+waiting_threads: set[int] = set()  # Those that have stopped by themselves, and wait for a console.
+_console: Console | None = None
+
+
+def current() -> Console | None:
+    return _console if _console and _console.mode != Mode.CLOSED else None
+
+
+def open_console(params: Json) -> Json:
+    from dbgext.agent.console import Console  # pdb is loaded only when it is used.
+
+    global _console
+    with opened:
+        if (other := current()) and other.id != params["console"]:
+            if not params.get("take_over"):
+                raise DbgextError(
+                    f"{other.user} has had a console on it for {duration(time.monotonic() - other.opened)}. "
+                    f"Close that one or add --take-over. One whose client is gone closes within {LEASE_S:g} s"
+                )
+            other.id, other.user = params["console"], one_line(params["user"])  # A stopped rank stays stopped.
+        if not other:
+            _console = Console(params["console"], one_line(params["user"]))
+            _console.peers_are_safe = params["peers_are_safe"]
+            _console.start(break_in=not waiting_threads)
+            opened.notify_all()
+    notice(f"{one_line(params['user'])} opens a pdb console on rank {params['rank']}")
+    return {}
+
+
+def _find(params: Json) -> Console:
+    if _console is None or _console.id != params["console"]:
+        raise DbgextError("this console has been closed, or taken over by another")
+    return _console
+
+
+def send(params: Json) -> Json:
+    _find(params).submit(params["number"], params["line"])
+    return {}
+
+
+def poll(params: Json) -> Json:
+    return _find(params).poll(params["cursor"], params["version"], min(params["wait"], 1.0))
+
+
+def complete(params: Json) -> Json:
+    return _find(params).complete(params["text"])
+
+
+def interrupt(params: Json) -> Json:
+    _find(params).interrupt()
+    return {}
+
+
+def close(params: Json) -> Json:
+    _find(params).close()
+    return {}
+
+
+def mark_peers_safe(_params: Json) -> Json:
+    if console := current():
+        console.peers_are_safe = True
+    return {}

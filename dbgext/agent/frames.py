@@ -1,0 +1,103 @@
+"""Finding the frames of the job's threads."""
+
+import functools
+import itertools
+import operator
+import os
+import sys
+import threading
+from types import FrameType, TracebackType
+
+from dbgext.agent.atomic import undisturbed
+from dbgext.agent.link import THREAD_PREFIX
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.places import Owner, innermost_own, owner_of
+
+Stack = list[tuple[FrameType, int]]  # Frames and their lines, outermost first.
+
+# What runs below one of these files is dbgext's own doing, whoever wrote it.
+_INTRUDERS = {os.path.join(os.path.dirname(__file__), name) for name in ("debugger.py", "mainthread.py", "console.py")}
+_PAUSE = "_pause_for_console"
+
+crashed_stacks: dict[int, Stack] = {}  # By thread: where a rank that is held after an exception raised it.
+
+
+def outwards_from(frame: FrameType | None) -> list[FrameType]:
+    """This frame and its callers."""
+    found = [frame] if frame else []
+    callers = itertools.takewhile(bool, map(operator.attrgetter("f_back"), found))  # It reads what it appends.
+    undisturbed(functools.partial(found.extend, callers))
+    return found
+
+
+def stack_of(top: FrameType | None) -> Stack:
+    """The job's frames from the outermost to this one."""
+    stack = []
+    for frame in reversed(outwards_from(top)):
+        if frame.f_code.co_filename in _INTRUDERS or frame.f_code.co_name == _PAUSE:
+            break
+        stack.append((frame, frame.f_lineno or 0))
+    return _without_ours(stack)
+
+
+def stack_of_traceback(traceback: TracebackType | None) -> Stack:
+    stack = []
+    while traceback:
+        stack.append((traceback.tb_frame, traceback.tb_lineno or 0))
+        traceback = traceback.tb_next
+    return _without_ours(stack)
+
+
+def _without_ours(stack: Stack) -> Stack:
+    return [entry for entry in stack if owner_of(entry[0].f_code.co_filename) != Owner.DBGEXT]
+
+
+def own_index(stack: Stack) -> int:
+    """The user's innermost frame, or else the innermost."""
+    index = innermost_own([frame.f_code.co_filename for frame, _ in stack])
+    return len(stack) - 1 if index is None else index
+
+
+def main_thread_id() -> int:
+    return threading.main_thread().ident or 0
+
+
+def training_thread_id() -> int:
+    """The main thread, unless only another one runs the user's code, as under Ray."""
+
+    def runs_users_code(frame: FrameType | None) -> bool:
+        return any(owner_of(each.f_code.co_filename) == Owner.USER for each, _ in stack_of(frame))
+
+    main = main_thread_id()
+    if main in crashed_stacks or runs_users_code(top_frame(main)):
+        return main
+    return next((ident for ident, (_, frame) in job_threads().items() if runs_users_code(frame)), main)
+
+
+def _top_frames() -> dict[int, FrameType]:
+    found: dict[int, FrameType] = undisturbed(sys._current_frames)[0]
+    if threading.current_thread().name.startswith(THREAD_PREFIX):
+        del found[threading.get_ident()]  # A frame that holds itself would pin the job's until the next collection.
+    return found
+
+
+def job_threads() -> dict[int, tuple[str, FrameType]]:
+    """The name and innermost frame of each of the job's threads, the main one first."""
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    main = main_thread_id()
+    found = {}
+    for ident, frame in sorted(_top_frames().items(), key=lambda item: item[0] != main):
+        name = names.get(ident) or f"native-{ident:x}"
+        if not name.startswith(THREAD_PREFIX):
+            found[ident] = name, frame
+    return found
+
+
+def top_frame(ident: int) -> FrameType | None:
+    return _top_frames().get(ident)
+
+
+def thread_stack(ident: int) -> Stack:
+    if stack := crashed_stacks.get(ident) or stack_of(top_frame(ident)):
+        return stack
+    raise DbgextError("the thread runs no Python code at the moment")

@@ -1,0 +1,73 @@
+"""What `dbgext run` tells the ranks, through the environment. Light enough for every Python process to import."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+NAME = "DBGEXT_NAME"
+BIND = "DBGEXT_BIND"
+READ_ONLY = "DBGEXT_READ_ONLY"
+POST_MORTEM = "DBGEXT_POST_MORTEM"
+LAUNCH = "DBGEXT_LAUNCH"
+PY_SPY = "DBGEXT_PY_SPY"
+OWNER = "DBGEXT_OWNER"  # Set by a rank, so that its children know that they are not ranks.
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
+LAUNCHERS = {"torchrun", "accelerate", "deepspeed", "torch.distributed.run", "torch.distributed.launch", "dbgext"}
+
+given: dict[str, str] = {}  # Arguments of dbgext.start(), which win over the environment.
+
+
+def get(variable: str) -> str:
+    return given.get(variable) or os.environ.get(variable, "")
+
+
+def number(environ: Mapping[str, str], *variables: str) -> int | None:
+    values = (environ.get(variable, "") for variable in variables)
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
+def rank_from(environ: Mapping[str, str]) -> tuple[int, int] | None:
+    """The rank and the world size, both from the same launcher. The size is 0 if it gives none."""
+    for rank_variable, size_variable in zip(_RANK_VARIABLES, _SIZE_VARIABLES, strict=True):
+        if (rank := number(environ, rank_variable)) is not None:
+            return rank, number(environ, size_variable) or 0
+    return None
+
+
+def owner_mark() -> str:
+    """This process and the variables that made it a rank. A launcher changes them for the ranks that it starts."""
+    variables = (*_RANK_VARIABLES, "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
+    return f"{os.getpid()} " + ",".join(os.environ.get(variable, "") for variable in variables)
+
+
+def looks_like_a_rank() -> bool:
+    """Whether this process is a rank, as far as can be told before it calls init_process_group."""
+    if rank_from(os.environ) is None or program(sys.orig_argv) in LAUNCHERS:
+        return False
+    if OWNER not in os.environ:
+        return True
+    owner_pid, _, owner_variables = os.environ[OWNER].partition(" ")
+    pid, _, variables = owner_mark().partition(" ")
+    if owner_pid == pid:
+        return True  # The rank replaced itself with exec.
+    return owner_variables != variables and not any("multiprocessing." in word for word in sys.orig_argv[:8])
+
+
+def program(command: list[str]) -> str:
+    """The script or module that an interpreter runs, without its folder."""
+    words = iter(command[1:])
+    for word in words:
+        if word in ("-W", "-X"):
+            next(words, None)
+        elif word == "-c":
+            break
+        elif not word.startswith("-"):
+            return os.path.basename(word)
+    return "python"

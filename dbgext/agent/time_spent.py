@@ -1,0 +1,50 @@
+"""On which of the user's lines the main thread spends a moment. Read from inside, so it needs no ptrace."""
+
+import gc
+import time
+from collections import defaultdict
+
+from dbgext.agent import frames, torch_api
+from dbgext.protocol.limits import checked_duration
+from dbgext.protocol.replies import Json
+
+_INTERVAL_S = 0.007
+
+
+def watch(params: Json) -> Json:
+    seconds: dict[tuple[str, str, int], float] = defaultdict(float)
+    collections: list[float] = []
+
+    def on_collection(phase: str, _details: Json) -> None:
+        if phase == "start" or collections:
+            collections.append(time.monotonic())
+
+    began = last = time.monotonic()
+    end = began + checked_duration(params["duration"])
+    torch_api.hide_from_compiler(on_collection.__code__)
+    gc.callbacks.append(on_collection)
+    try:
+        while last < end:
+            time.sleep(_INTERVAL_S)
+            place, now = _place(), time.monotonic()
+            if place:
+                # By time, not by count: a call that holds the GIL lets one sample through, as it returns.
+                seconds[place] += now - last
+            last = now
+    finally:
+        gc.callbacks.remove(on_collection)
+    return {
+        "places": [
+            {"file": file, "function": function, "line": line, "share": spent / (last - began)}
+            for (file, function, line), spent in seconds.items()
+        ],
+        "gc_share": sum(b - a for a, b in zip(collections[::2], collections[1::2], strict=False)) / (last - began),
+    }
+
+
+def _place() -> tuple[str, str, int] | None:
+    # The collector's callback above runs on the main thread, and is left out as all of dbgext's frames are.
+    if not (stack := frames.stack_of(frames.top_frame(frames.main_thread_id()))):
+        return None
+    frame, line = stack[frames.own_index(stack)]
+    return frame.f_code.co_filename, frame.f_code.co_name, line

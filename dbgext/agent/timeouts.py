@@ -1,0 +1,88 @@
+"""Holds: while any rank is being debugged, the others must not time out waiting for it."""
+
+import threading
+import time
+from datetime import timedelta
+
+from dbgext.agent import calls, torch_api, torch_names
+from dbgext.protocol.replies import Json
+
+HELD_TIMEOUT_S = 12 * 3600
+
+_lock = threading.Lock()
+_leases: dict[str, float] = {}
+_original: dict[tuple[str, int], float] = {}
+_held_since = 0.0
+
+
+def hold(params: Json) -> Json:
+    """Extend the timeouts for `lease` seconds; a lease of 0 gives the hold up.
+
+    Answers with the time left to the operations that were in flight before, which cannot be extended.
+    """
+    global _held_since
+    if torch_api.is_available():
+        torch_names.TIMEOUTS.require()
+    with _lock:
+        if params["lease"]:
+            if not _leases:
+                _extend()
+                _held_since = time.time()
+            _leases[params["holder"]] = time.monotonic() + params["lease"]
+            _extend()  # Groups may have been made since.
+        else:
+            _leases.pop(params["holder"], None)
+    return {"seconds_left": _seconds_left() if is_held() else None}
+
+
+def is_held() -> bool:
+    """Also restores the timeouts once the last lease has run out: each heartbeat comes by here."""
+    with _lock:
+        for holder in [holder for holder, end in _leases.items() if end < time.monotonic()]:
+            del _leases[holder]
+        if not _leases and calls.held_timeout:
+            _restore()
+        return bool(_leases)
+
+
+def _extend() -> None:
+    calls.held_timeout = timedelta(seconds=HELD_TIMEOUT_S)
+    for name, group in torch_api.groups().items():
+        for index, backend in enumerate(torch_api.timed_backends(group)):
+            if (seconds := torch_api.get_timeout(backend)) < HELD_TIMEOUT_S:
+                _original[name, index] = seconds
+                torch_api.set_timeout(backend, HELD_TIMEOUT_S)
+
+
+def _restore() -> None:
+    calls.held_timeout = None
+    for name, group in torch_api.groups().items():
+        for index, backend in enumerate(torch_api.timed_backends(group)):
+            # A timeout that the job itself has set since then stays.
+            if (name, index) in _original and torch_api.get_timeout(backend) == HELD_TIMEOUT_S:
+                torch_api.set_timeout(backend, _original[name, index])
+    _original.clear()
+
+
+def usual_timeouts() -> dict[str, float]:
+    """Each group's timeout when no hold is on."""
+    return {
+        name: _original.get((name, 0), torch_api.get_timeout(backends[0]))
+        for name, group in torch_api.groups().items()
+        if (backends := torch_api.timed_backends(group))
+    }
+
+
+def _seconds_left() -> float | None:
+    usual = usual_timeouts()
+    deadlines = [
+        entry["time_created_ns"] / 1e9 + entry["timeout_ms"] / 1e3
+        for entry in torch_api.active_entries()
+        if entry["time_created_ns"] / 1e9 < _held_since and not entry["retired"]
+    ]
+    deadlines += [
+        transfer["waited"] + usual[transfer["group"]]
+        for transfer in calls.describe(0)["transfers"]
+        if transfer["waited"] and transfer["waited"] < _held_since and transfer["group"] in usual
+    ]
+    return min(deadlines) - time.time() if deadlines else None

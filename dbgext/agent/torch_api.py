@@ -1,0 +1,249 @@
+"""What the agent does with torch's groups and recorders. Nothing here imports torch."""
+
+import contextlib
+import functools
+import inspect
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from types import CodeType
+from typing import Any
+
+from dbgext.agent import torch_names as names
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.replies import Json
+
+Around = Callable[[Callable[[], Any], dict[str, Any]], Any]
+
+_TIMED_BACKENDS = ("ProcessGroupGloo", "ProcessGroupNCCL", "ProcessGroupXCCL")
+_RELAXED_CAPTURE = 2
+_dump_lock = threading.Lock()
+_to_hide: list[CodeType] = []
+
+
+def _c10d() -> Any:
+    return sys.modules.get("torch.distributed.distributed_c10d")
+
+
+def wrapped_classes() -> tuple[Any, Any]:
+    return _c10d().ProcessGroup, names.WORK.get()
+
+
+def has_distributed() -> bool:
+    return hasattr(sys.modules.get("torch.distributed"), "init_process_group")
+
+
+def is_available() -> bool:
+    """Whether the job has imported torch to its end. Until then a missing name means nothing."""
+    return has_distributed() and not getattr(sys.modules["torch"].__spec__, "_initializing", False)
+
+
+def groups() -> dict[str, Any]:
+    """This rank's process groups by name."""
+    try:
+        group_names, group_ranks = names.GROUP_NAMES.get(), names.GROUP_RANKS.get()
+    except DbgextError:
+        return {}
+    return (
+        {name: group for group, name in list(group_names.items()) if group in group_ranks} if is_initialised() else {}
+    )
+
+
+def is_initialised() -> bool:
+    return has_distributed() and bool(_c10d().is_initialized())
+
+
+def members(group: Any) -> list[int]:
+    """Global ranks, in the order of their ranks in the group."""
+    group_ranks = names.GROUP_RANKS.get()[group]
+    return sorted(group_ranks, key=group_ranks.get)
+
+
+def backend_name(group: Any) -> str:
+    return str(names.GROUP_BACKENDS.get()[group][0])
+
+
+def issued_count(group: Any) -> int:
+    """Operations issued so far. gloo counts sends and receives too; NCCL does not."""
+    try:
+        return int(names.SEQUENCE_NUMBER.of(group)())
+    except (RuntimeError, DbgextError):
+        return 0
+
+
+def default_claim() -> tuple[int, int, str] | None:
+    """The rank, the world size and the rendezvous of a job that has initialised."""
+    if not is_initialised():
+        return None
+    world = _c10d().group.WORLD
+    return world.rank(), world.size(), store_url(world.get_group_store())
+
+
+def store_url(store: Any) -> str:
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    if hasattr(store, "port"):
+        return f"tcp://[{store.host}]:{store.port}" if ":" in store.host else f"tcp://{store.host}:{store.port}"
+    return f"file://{store.path}" if hasattr(store, "path") else ""
+
+
+def _backends(group: Any) -> list[Any]:
+    found = {}
+    for device in names.DEVICE_TYPES.of(group):
+        with contextlib.suppress(RuntimeError):
+            backend = names.GET_BACKEND.of(group)(device)
+            backend = getattr(backend, "wrapped_pg", backend)
+            found[id(backend)] = backend
+    return list(found.values())
+
+
+def timed_backends(group: Any) -> list[Any]:
+    """The backends of a group whose timeout can be changed."""
+    backends = [] if names.TIMEOUTS.problem() else _backends(group)
+    return [each for each in backends if type(each).__name__.startswith(_TIMED_BACKENDS) and hasattr(each, "options")]
+
+
+def get_timeout(backend: Any) -> float:
+    return float(names.TIMEOUT.of(backend.options).total_seconds())
+
+
+def set_timeout(backend: Any, seconds: float) -> None:
+    backend.set_timeout(timedelta(seconds=seconds))
+
+
+def backend_being_initialised() -> str:
+    """The rendezvous is not told the backend, but init_process_group, which calls it, has it."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "init_process_group":
+        frame = frame.f_back
+    return str(frame.f_locals.get("backend", "")) if frame else ""
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    with contextlib.suppress(KeyError, AttributeError):
+        torch = sys.modules["torch"]
+        found["torch"] = str(torch.__version__)
+        if torch.version.cuda or torch.version.hip:
+            found["cuda"] = str(torch.version.cuda or torch.version.hip)
+            found["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+    return found
+
+
+def around_rendezvous(around: Around) -> None:
+    _surround(_c10d(), "rendezvous", around)
+
+
+def around_group_creation(around: Around) -> None:
+    """Every default group and new_group passes here, for members and others, whoever imported what by name."""
+    _surround(*names.CREATE_GROUP.locate(), around)
+
+
+def around_distributed_pdb(around: Around) -> None:
+    if names.BREAKPOINTS.is_on_or_warn():
+        _surround(*names.MAKE_PDB.locate(), around)
+
+
+def wrap_spawned_function(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """mp.spawn catches its workers' exceptions, so no excepthook sees them."""
+    if not names.SPAWN.is_on_or_warn():
+        return
+    original = names.RUN_WORKER.get()
+
+    @functools.wraps(original)
+    def run_worker(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return original(wrap(function), *args, **kwargs)
+
+    names.RUN_WORKER.set(run_worker)
+
+
+def _surround(module: Any, name: str, around: Around) -> None:
+    """Have `around(call, arguments by name)` run in place of a function, if this torch has it."""
+    if (original := getattr(module, name, None)) is None:
+        return
+    parameters = list(inspect.signature(original).parameters)
+
+    def surrounded(*args: Any, **kwargs: Any) -> Any:
+        arguments = dict(zip(parameters, args, strict=False), **kwargs)
+        return around(functools.partial(original, *args, **kwargs), arguments)
+
+    hide_from_compiler(surrounded.__code__)
+    setattr(module, name, functools.wraps(original, updated=())(surrounded))
+
+
+def hide_from_compiler(code: CodeType) -> None:
+    """Inside a compiled function, torch.compile would otherwise compile our wrappers and hooks, and all they call.
+
+    Before torch is imported, it is left to the next call, which hooking torch makes.
+    """
+    _to_hide.append(code)
+    with contextlib.suppress(DbgextError, TypeError, IndexError):
+        skip, set_strategy = names.SKIP_FRAME.get(), names.SET_STRATEGY.get()
+        strategy = names.STRATEGY.get()(skip, skip)
+        while _to_hide:
+            set_strategy(_to_hide.pop(), strategy)
+
+
+def is_hooked(backend: str) -> bool:
+    return bool(names.SELF_RECORDING.find()) and backend not in names.SELF_RECORDING.get()
+
+
+def dump_recorders(with_devices: bool) -> list[bytes]:
+    """A pickle for each recorder, gloo's first. Not before the first group: a dump would freeze its size."""
+    others = _other_dumps(names.DUMP, names.DEVICE_DUMPS) if with_devices else []
+    with _dump_lock, _no_lazy_inductor():
+        return [dump() for dump in (names.DUMP.get(), *others)]
+
+
+def active_entries() -> list[Json]:
+    if not is_initialised():
+        return []
+    dumps = names.DUMP_AS_JSON.get(), *_other_dumps(names.DUMP_AS_JSON, names.DEVICE_DUMPS_AS_JSON)
+    return [entry for dump in dumps for entry in json.loads(dump(onlyActive=True)).get("entries", [])]
+
+
+def _other_dumps(general: names.Name, by_library: dict[str, names.Name]) -> list[Any]:
+    """The functions that dump the recorders beside gloo's."""
+    own = {library: name.get() for library, name in by_library.items() if name.find()}
+    if own:
+        _spare_graph_captures()
+    if not names.SELF_RECORDING.find():
+        return list(own.values())
+    in_use = sorted({backend.name() for group in groups().values() for backend in _backends(group)} - {"gloo"})
+    return [own.get(name) or functools.partial(general.get(), backend=name) for name in in_use]
+
+
+def _spare_graph_captures() -> None:
+    """A dump queries CUDA events, which would abort a graph capture in the job unless this thread opts out.
+
+    NCCL's watchdog opts out too. The setting ends with the thread, which serves one request.
+    """
+    import ctypes
+
+    with contextlib.suppress(OSError, AttributeError):
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE)))
+
+
+@contextlib.contextmanager
+def _no_lazy_inductor() -> Iterator[None]:
+    """Naming frames probes `torch._inductor`, which would import the whole compiler into the job, for seconds."""
+    torch: Any = sys.modules["torch"]
+    lazy = vars(torch).get("__getattr__")
+    thread = threading.get_ident()
+
+    def guarded(name: str) -> Any:
+        if lazy is None or (name == names.LAZY_COMPILER and threading.get_ident() == thread):
+            raise AttributeError(name)
+        return lazy(name)
+
+    if lazy:
+        torch.__getattr__ = guarded
+    try:
+        yield
+    finally:
+        if lazy:
+            torch.__getattr__ = lazy

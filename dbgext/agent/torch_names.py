@@ -1,0 +1,142 @@
+"""Every private name of torch that the agent uses, by the feature that needs it. Nothing here imports torch."""
+
+import functools
+import inspect
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from dbgext.agent.notices import warn_once
+from dbgext.protocol.errors import DbgextError
+
+_C10D = "torch.distributed.distributed_c10d"
+_PROFILER = "torch.autograd.profiler"
+
+
+@dataclass
+class Name:
+    module: str
+    paths: tuple[str, ...]  # Its spellings in different releases, the preferred one first.
+    parameters: tuple[str, ...] = ()  # Those that are read by name.
+
+    def find(self) -> tuple[Any, str] | None:
+        """Its owner, and the attribute."""
+        for path in self.paths:
+            *steps, leaf = path.split(".")
+            owner = functools.reduce(
+                lambda found, step: getattr(found, step, None), steps, sys.modules.get(self.module)
+            )
+            if owner is not None and hasattr(owner, leaf) and self._fits(getattr(owner, leaf)):
+                return owner, leaf
+        return None
+
+    def _fits(self, function: Any) -> bool:
+        return not self.parameters or set(self.parameters) <= inspect.signature(function).parameters.keys()
+
+    def locate(self) -> tuple[Any, str]:
+        if found := self.find():
+            return found
+        raise DbgextError(f"its torch lacks {self}")
+
+    def get(self) -> Any:
+        return getattr(*self.locate())
+
+    def set(self, value: object) -> None:
+        setattr(*self.locate(), value)
+
+    def of(self, instance: object) -> Any:
+        """The member of a class, on one of its instances."""
+        return getattr(instance, self.locate()[1])
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.paths[0]}"
+
+
+@dataclass
+class Feature:
+    title: str
+    names: list[Name] = field(default_factory=list)
+
+    def needs(self, module: str, *paths: str, parameters: tuple[str, ...] = ()) -> Name:
+        self.names.append(Name(module, paths, parameters))
+        return self.names[-1]
+
+    def problem(self) -> str | None:
+        if missing := next((name for name in self.names if not name.find()), None):
+            version = getattr(sys.modules.get("torch"), "__version__", "")
+            return f"torch {version} lacks {missing}, which turns off {self.title}. Try another torch or dbgext"
+        return None
+
+    def require(self) -> None:
+        """For what a client asks: it is told why not."""
+        if problem := self.problem():
+            raise DbgextError(problem)
+
+    def is_on_or_warn(self) -> bool:
+        """For a hook, which no client asks for: the job's log is told."""
+        if problem := self.problem():
+            warn_once(f"{problem}.")
+        return not problem
+
+
+def _bound(*paths: str) -> tuple[str, ...]:
+    return "torch", *(f"_C._distributed_c10d.{path}" for path in paths)
+
+
+COLLECTIVES = Feature("collectives and the wait graph")
+GROUP_NAMES = COLLECTIVES.needs(_C10D, "_world.pg_names")
+GROUP_RANKS = COLLECTIVES.needs(_C10D, "_world.pg_group_ranks")
+GROUP_BACKENDS = COLLECTIVES.needs(_C10D, "_world.pg_map")
+SEQUENCE_NUMBER = COLLECTIVES.needs(*_bound("ProcessGroup._get_sequence_number_for_group"))
+DUMP = COLLECTIVES.needs(*_bound("_dump_fr_trace"))
+# Each device library has a recorder of its own, in the builds that have the library.
+DEVICE_DUMPS = {library: Name("torch", _bound(f"_dump_{library}_trace")[1:]) for library in ("nccl", "xccl")}
+DEVICE_DUMPS_AS_JSON = {library: Name("torch", (f"{name.paths[0]}_json",)) for library, name in DEVICE_DUMPS.items()}
+# From 2.15, a hook records the backends that are not in this set, each into a recorder that is asked for by name.
+SELF_RECORDING = Name(_C10D, ("_FR_SELF_RECORDING_BACKENDS",))
+LAZY_COMPILER = "_inductor"  # An attribute of torch that a dump probes.
+
+CREATIONS = Feature("watching init_process_group and new_group")
+CREATE_GROUP = CREATIONS.needs(
+    _C10D,
+    "_new_process_group_helper",
+    parameters=("group_size", "group_rank", "global_ranks_in_group", "backend", "store", "group_name"),
+)
+
+TRANSFERS = Feature("watching gloo's sends, receives and roots")
+SET_STRATEGY = TRANSFERS.needs("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
+STRATEGY = TRANSFERS.needs("torch", "_C._dynamo.eval_frame._FrameExecStrategy")
+SKIP_FRAME = TRANSFERS.needs("torch", "_C._dynamo.eval_frame._FrameAction.SKIP")
+WORK = TRANSFERS.needs(*_bound("Work"))
+
+TIMEOUTS = Feature("extending timeouts for a console")
+DEVICE_TYPES = TIMEOUTS.needs(*_bound("ProcessGroup._device_types"))
+GET_BACKEND = TIMEOUTS.needs(*_bound("ProcessGroup._get_backend"))
+TIMEOUT = TIMEOUTS.needs(*_bound("Backend.Options._timeout"))
+DUMP_AS_JSON = TIMEOUTS.needs(*_bound("_dump_fr_trace_json"))
+
+BREAKPOINTS = Feature("consoles at torch.distributed.breakpoint")
+MAKE_PDB = BREAKPOINTS.needs("torch.distributed", "_make_distributed_pdb", "_DistributedPdb")
+
+SPAWN = Feature("exceptions and post-mortem under mp.spawn")
+RUN_WORKER = SPAWN.needs("torch.multiprocessing.spawn", "_wrap")
+
+PROFILE = Feature("profile")
+PREPARE_TRACE = PROFILE.needs(_PROFILER, "profile._prepare_trace")
+IS_PROFILING = PROFILE.needs(_PROFILER, "_is_profiler_enabled")
+ON_PROFILER_STOP = PROFILE.needs(_PROFILER, "_run_on_profiler_stop")
+IS_THREAD_PROFILED = PROFILE.needs("torch", "_C._autograd._profiler_enabled")
+ENABLE_RECORDING = PROFILE.needs("torch", "_C._autograd._enable_record_function")
+GRAPH_TASK = PROFILE.needs("torch", "_C._current_graph_task_id")
+NO_TORCH_FUNCTION = PROFILE.needs("torch", "_C.DisableTorchFunction")
+NO_TORCH_DISPATCH = PROFILE.needs("torch", "_C._DisableTorchDispatch")
+END_SCOPE = PROFILE.needs("torch", "ops.profiler._record_function_exit._RecordFunction")
+PROFILE.names.append(DUMP_AS_JSON)
+
+COUNTERS = Feature("counters")
+HANDLER_NAMES = COUNTERS.needs(*_bound("_get_handler_names"))
+GET_HANDLER = COUNTERS.needs(*_bound("_get_handler"))
+REQUEST = COUNTERS.needs(*_bound("_Request"))
+RESPONSE = COUNTERS.needs(*_bound("_Response"))
+
+LOCAL_SHARD = "_local_tensor"  # Of a DTensor. Without it, `eval` shows only the shape.
