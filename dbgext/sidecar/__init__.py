@@ -1,0 +1,1 @@
+"""Beside the rank: the only network listener. Standard library only, and small."""

@@ -1,0 +1,88 @@
+"""The sidecar's end of the channel: requests to the agent, and a heartbeat that tells whether it can answer."""
+
+import contextlib
+import itertools
+import queue
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from dbgext.protocol import channel
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.replies import Json
+
+BEAT_S = 0.5
+PATIENCE_S = 1.0  # A busy interpreter hands over the GIL within milliseconds.
+
+
+class AgentSilentError(DbgextError):
+    """The agent cannot run at all, as opposed to one request that takes long."""
+
+
+class AgentLink:
+    def __init__(self, connection: socket.socket) -> None:
+        self.ended = threading.Event()
+        self._connection = connection
+        self._ids = itertools.count()
+        self._mailboxes: dict[int, queue.SimpleQueue[tuple[Json, bytes]]] = {}
+        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._beat_sent: float | None = None
+
+    def start(self, on_event: Callable[[Json, bytes], None], on_beat: Callable[[Json], None]) -> None:
+        for work, args in ((self._read, [on_event]), (self._write, []), (self._beat, [on_beat])):
+            threading.Thread(target=work, args=args, daemon=True).start()
+
+    def tell(self, message: Json) -> None:
+        self._outbox.put(channel.encode(message))
+
+    def silent_for(self) -> float:
+        sent = self._beat_sent
+        return 0.0 if sent is None else time.monotonic() - sent
+
+    def is_silent(self) -> bool:
+        return self.ended.is_set() or self.silent_for() > PATIENCE_S
+
+    def ask(self, handler: str, params: Json, timeout: float, patient: bool = False) -> tuple[Json, bytes]:
+        """The agent's result and its bytes. Unless `patient`, gives up as soon as the heartbeat does."""
+        request_id, deadline = next(self._ids), time.monotonic() + timeout
+        mailbox = self._mailboxes[request_id] = queue.SimpleQueue()
+        try:
+            if self.is_silent():
+                raise AgentSilentError
+            self.tell({"id": request_id, "handler": handler, "params": params, "deadline": deadline})
+            while True:
+                with contextlib.suppress(queue.Empty):
+                    reply, blob = mailbox.get(timeout=BEAT_S if patient else 0.05)
+                    if "error" in reply:
+                        raise DbgextError(reply["error"])
+                    return reply["result"], blob
+                if self.ended.is_set() or (self.is_silent() and not patient):
+                    raise AgentSilentError
+                if time.monotonic() > deadline:
+                    raise DbgextError(f"it did not finish in {timeout:.3g} s. Try a longer --timeout")
+        finally:
+            del self._mailboxes[request_id]
+
+    def _beat(self, on_beat: Callable[[Json], None]) -> None:
+        while not self.ended.is_set():
+            self._beat_sent = time.monotonic()
+            with contextlib.suppress(DbgextError):
+                on_beat(self.ask("beat", {}, float("inf"), patient=True)[0])
+            self._beat_sent = None
+            self.ended.wait(BEAT_S)
+
+    def _read(self, on_event: Callable[[Json, bytes], None]) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                message, blob = channel.receive(self._connection)
+                if "event" in message:
+                    on_event(message, blob)
+                elif mailbox := self._mailboxes.get(message["id"]):
+                    mailbox.put((message, blob))
+        self.ended.set()
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                channel.send(self._connection, self._outbox.get())

@@ -1,0 +1,72 @@
+"""Which requests get in: signed, fresh, not seen before, and meant for this very process."""
+
+import json
+import time
+from dataclasses import asdict
+from typing import NamedTuple
+
+from dbgext.protocol import signing
+from dbgext.protocol.client import ANOTHER_PROCESS
+from dbgext.protocol.registry import Process
+from dbgext.protocol.replies import Json
+from dbgext.protocol.wire import Head, format_message
+
+MAX_BODY_BYTES = 1024 * 1024
+UNAUTHORISED = format_message(
+    "HTTP/1.1 401 Unauthorized", {"WWW-Authenticate": "HMAC realm=dbgext"}, b'{"error": "not signed"}'
+)
+_CLOCK_SLACK_S = 30.0
+
+
+class Ticket(NamedTuple):
+    """A request whose head a holder of the secret signed."""
+
+    path: str
+    envelope: Json
+    received: float
+
+
+class Gate:
+    def __init__(self, secret: bytes, process: Process) -> None:
+        self._secret, self._process = secret, process
+        self._opened = time.time()
+        self._nonces: dict[str, float] = {}
+        self._purge_at = 1024
+
+    def admit(self, head: Head) -> Ticket | None:
+        """Decided on the head alone, so that a stranger cannot make us hold a body."""
+        envelope = signing.unseal(self._secret, signing.request_context(*head.start[:2]), head.headers)
+        return None if envelope is None else Ticket(head.start[1], envelope, time.time())
+
+    def objection(self, ticket: Ticket) -> tuple[int, Json] | None:
+        """Before the body too, or a recorded head could make us hold one. It uses the ticket up."""
+        envelope, process, now = ticket.envelope, self._process, time.time()
+        if envelope["version"] != signing.VERSION:
+            versions = f"it speaks protocol {signing.VERSION}, and this client {envelope['version']}"
+            return 400, {"error": f"{versions}. Use the job's version of dbgext"}
+        target = envelope["job"], envelope["attempt"], envelope["ranks"], envelope["process"]
+        if target != (process.job, process.attempt, str(process.rank), process.address_label):
+            return 401, {"error": ANOTHER_PROCESS, "process": asdict(process)}
+        if envelope["nonce"] in self._nonces:
+            return 401, {"error": "the request was replayed"}
+        self._remember(envelope["nonce"], envelope["expires"], now)
+        # One signed before this sidecar began may have been served by its predecessor.
+        signed = envelope["expires"] - signing.LIFETIME_S
+        if not max(self._opened, now - signing.LIFETIME_S) <= signed <= now + _CLOCK_SLACK_S:
+            return 401, {"error": "the request has expired", "clock": True}
+        return None
+
+    def objection_to_body(self, ticket: Ticket, body: bytes) -> tuple[int, Json] | None:
+        return None if signing.covers(ticket.envelope, body) else (401, {"error": "the request was changed on its way"})
+
+    def reply(self, ticket: Ticket, status: int, content: object) -> bytes:
+        body = json.dumps(content, separators=(",", ":")).encode()
+        context = signing.reply_context(status, ticket.envelope.get("nonce", ""))
+        headers = signing.seal(self._secret, context, {"received": ticket.received, "sent": time.time()}, body)
+        return format_message(f"HTTP/1.1 {status} {'OK' if status == 200 else 'Refused'}", headers, body)
+
+    def _remember(self, nonce: str, expires: float, now: float) -> None:
+        self._nonces[nonce] = expires
+        if len(self._nonces) >= self._purge_at:
+            self._nonces = {seen: end for seen, end in self._nonces.items() if end >= now}
+            self._purge_at = max(1024, 2 * len(self._nonces))

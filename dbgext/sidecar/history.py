@@ -1,0 +1,53 @@
+"""The rank's pace so far, from heartbeats. It outlasts the recorder's ring, and the rank's ability to answer."""
+
+import time
+from collections import deque
+
+from dbgext.protocol.replies import Json
+
+MIN_PAUSE_S = 0.9
+_KEPT_PAUSES = 24
+_KEPT_PLACES = 12
+_KEPT_BEATS = 600
+_MIN_BEAT_GAP_S = 0.4
+
+
+class History:
+    def __init__(self) -> None:
+        self.last_beat: Json = {}
+        self._moved = time.monotonic()
+        self._pauses: list[Json] = []  # The longest times without communication, and where they were spent.
+        self._samples: list[Json] = []
+        self._was_held = False
+        self._places: deque[tuple[float, tuple[str, str, int]]] = deque(maxlen=_KEPT_BEATS)
+
+    def note(self, beat: Json) -> None:
+        now = time.monotonic()
+        # Looks add beats out of turn, which would weigh their moment too much.
+        if beat["place"] and (not self._places or now - self._places[-1][0] > _MIN_BEAT_GAP_S):
+            self._places.append((now, tuple(beat["place"])))
+        if beat["issued"] != self.last_beat.get("issued") or beat["paused"]:
+            self._end_pause(now - self._moved, beat["issued"])
+            self._moved, self._samples, self._was_held = now, [], False
+        elif len(self._samples) < 200:
+            self._samples.append(beat)
+        self._was_held |= beat["held"]
+        self.last_beat = beat
+
+    def _end_pause(self, seconds: float, issued: int) -> None:
+        # Imports happen once, and a debugger's pause is not the job's: neither says what is normal.
+        is_import = 2 * sum(sample["importing"] for sample in self._samples) > len(self._samples)
+        if seconds >= MIN_PAUSE_S and self.last_beat.get("issued") and not self._was_held and not is_import:
+            places = list(dict.fromkeys(tuple(sample["place"]) for sample in self._samples if sample["place"]))
+            longest = sorted(self._pauses, key=lambda pause: -pause["seconds"])[: _KEPT_PAUSES - 1]
+            self._pauses = [*longest, {"seconds": seconds, "places": places[:_KEPT_PLACES], "ended_at": issued}]
+
+    def idle_for(self) -> float:
+        """At least this long since the rank last communicated."""
+        return time.monotonic() - self._moved
+
+    def places_since(self, seconds: float) -> list[tuple[str, str, int]]:
+        return [place for when, place in list(self._places) if when >= time.monotonic() - seconds]
+
+    def pauses(self) -> list[Json]:
+        return self._pauses

@@ -1,0 +1,79 @@
+"""While this rank is being debugged, keep every rank's timeouts extended."""
+
+import contextlib
+import threading
+import time
+
+from dbgext.protocol.client import Client
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.relaying import Router
+from dbgext.protocol.replies import Json
+from dbgext.sidecar.agent_link import BEAT_S
+from dbgext.sidecar.peers import Peers
+from dbgext.sidecar.rank import Rank
+
+_LEASE_S = 45.0  # If this sidecar dies, the others restore their timeouts after this long.
+_RENEW_S = 10.0
+_ASK_TIMEOUT_S = 2.0
+_EAGER_S = 5.0
+
+
+class Holder:
+    def __init__(self, rank: Rank, peers: Peers, client: Client) -> None:
+        self._rank, self._peers, self._router = rank, peers, Router(client)
+        self._lock = threading.Lock()
+        self._is_holding = False
+        self._wanted_until = 0.0
+        self._deadline: float | None = None  # When the first operation that could not be extended times out.
+        self._not_held: list[int] = []
+
+    def start(self) -> None:
+        """From a thread that must not wait."""
+        threading.Thread(target=self.hold, daemon=True).start()
+
+    def keep(self) -> None:
+        self._wanted_until = time.monotonic() + 3 * BEAT_S
+        if not self._is_holding:
+            self.start()
+
+    def hold(self) -> bool:
+        """Extend the timeouts now. True if nothing is in flight that keeps its old one."""
+        with self._lock:
+            is_new, self._is_holding = not self._is_holding, True
+            if is_new:
+                self._ask_all(_LEASE_S)
+            self._wanted_until = time.monotonic() + 3 * BEAT_S
+            if is_new:
+                threading.Thread(target=self._renew, daemon=True).start()
+            return self._deadline is None
+
+    def release(self) -> None:
+        with self._lock:
+            if self._is_holding:
+                self._ask_all(0)
+                self._is_holding = False
+
+    def describe(self) -> Json:
+        deadline = self._deadline
+        return {"seconds_left": deadline and deadline - time.monotonic(), "not_held": self._not_held}
+
+    def _renew(self) -> None:
+        began = asked = time.monotonic()
+        # Silence is no sign that the pause is over: a command may hold the GIL.
+        while (now := time.monotonic()) < self._wanted_until or self._rank.agent.silent_for() > BEAT_S:
+            if now - asked > (_RENEW_S if self._deadline is None else 1.0 if now - began > _EAGER_S else 0):
+                self._ask_all(_LEASE_S)
+                asked = now
+                if self._deadline is None:
+                    with contextlib.suppress(DbgextError):
+                        self._rank.ask("peers_are_safe", {}, _ASK_TIMEOUT_S)
+            time.sleep(0.05)
+        self.release()
+
+    def _ask_all(self, lease: float) -> None:
+        me = self._rank.process
+        peers = [peer for peer in self._peers.all() if peer.may_be_alive()]
+        replies = self._router.ask(peers, "hold", {"holder": me.address_label, "lease": lease}, _ASK_TIMEOUT_S)
+        left = [answer.body["seconds_left"] for answer in replies.answers if answer.body["seconds_left"] is not None]
+        self._deadline = time.monotonic() + min(left) if left else None
+        self._not_held = sorted(set(range(me.world_size)) - {answer.rank for answer in replies.answers})

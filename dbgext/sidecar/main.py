@@ -1,0 +1,141 @@
+"""The sidecar's life: listen, register, serve, and end with the rank."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+import time
+from pathlib import Path
+
+from dbgext.protocol import channel, procfs
+from dbgext.protocol.client import Client
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.replies import Json
+from dbgext.protocol.secret import load_secret, token_from_environment
+from dbgext.sidecar import listening, process_state
+from dbgext.sidecar.agent_link import AgentLink
+from dbgext.sidecar.gate import Gate
+from dbgext.sidecar.handlers import Handlers
+from dbgext.sidecar.holds import Holder
+from dbgext.sidecar.network import Network
+from dbgext.sidecar.peers import Peers
+from dbgext.sidecar.pyspy import PySpy
+from dbgext.sidecar.rank import Rank
+from dbgext.sidecar.server import Server
+
+_FIRST_SELF_CHECK_S = 1.5
+_SELF_CHECK_S = 10.0
+_EXEC_CHECK_S = 0.5
+
+
+def main(descriptor: int) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # Schedulers signal every process of a job. The rank may outlive that, and then it still needs its sidecar.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    connection = socket.socket(fileno=descriptor)
+    setup, _ = channel.receive(connection)
+    try:
+        sidecar = Sidecar(setup, AgentLink(connection))
+    except Exception as error:
+        channel.send(connection, channel.encode({"event": "failed", "problem": str(error)}))
+    else:
+        sidecar.run()
+
+
+class Sidecar:
+    def __init__(self, setup: Json, agent: AgentLink) -> None:
+        self._process = process = Process(**setup["process"])
+        self._exit_watch = process_state.ExitWatch(process)
+        self._registry = Registry(Path(setup["folder"]))
+        secret = load_secret(self._registry.folder)
+        listener, process.addresses = listening.listen(setup)
+        process.port = listener.getsockname()[1]
+        self._rank = Rank(process, agent, PySpy(setup["py_spy"]), is_attached=bool(setup.get("attached")))
+        client, self._one_host = Client(secret), setup["one_host"]
+        self._peers = Peers(process, self._registry, client, setup["one_host"])
+        self._network = Network(process, self._peers, client)
+        self._holder = Holder(self._rank, self._peers, client)
+        self._next_self_check = time.monotonic() + _FIRST_SELF_CHECK_S
+        handlers = Handlers(self._rank, self._holder, self._peers, self._network, setup["read_only"])
+        self._server = Server(listener, Gate(secret, process), handlers.call)
+        self._image = setup.get("image")
+        try:
+            self._registry.note(process)
+        except OSError as error:
+            problem = f"Cannot write the registry in {self._registry.folder}: {error.strerror}."
+            if not token_from_environment():
+                raise DbgextError(f"{problem} Set DBGEXT_DIR to a folder that you can write.") from None
+            agent.tell({"event": "warning", "problem": f"{problem} Connect with --job {process.host}."})
+
+    def run(self) -> None:
+        agent = self._rank.agent
+        threading.Thread(target=self._end_after_exec, daemon=True).start()
+        agent.start(self._on_event, self._on_beat)
+        if self._rank.is_attached:
+            threading.Thread(target=self._rank.watch_from_outside, daemon=True).start()
+        self._peers.announce()
+        threading.Thread(target=self._server.serve, daemon=True).start()
+        agent.tell({"event": "ready", "pid": os.getpid()})
+        status, ended = self._exit_watch.wait(), time.time()
+        agent.ended.wait(1.0)  # Its last words may still be in the socket.
+        self._process.exit = {"time": ended, "status": status, "exception": self._rank.exception}
+        self._process.exit["communication"] = self._rank.farewell
+        if not self._one_host and self._rank.has_failed_to_connect():
+            self._process.exit["network"] = self._rank.network(self._network.describe_host()) | {"init": "exited"}
+        self._note()
+        self._rank.clean_up()
+        self._holder.release()
+
+    def _end_after_exec(self) -> None:
+        """The pid lives on, but not our agent. If the new program is a rank, it has a sidecar of its own."""
+        self._rank.agent.ended.wait()
+        while self._image and procfs.image(self._process.pid) in (self._image, None):
+            time.sleep(_EXEC_CHECK_S)
+        if self._image:
+            self._process.exit = {"time": time.time(), "status": None, "exception": None}
+            self._note()
+            os._exit(0)
+
+    def _on_event(self, event: Json, blob: bytes) -> None:
+        if event["event"] == "claim":
+            self._process.rank, self._process.world_size = event["rank"], event["world_size"]
+            self._process.confirmed, self._process.master = True, event["master"]
+            self._note()
+        elif event["event"] == "exception":
+            self._rank.note_exception(event)
+        elif event["event"] == "farewell":
+            self._rank.note_farewell(event, blob)
+        elif event["event"] == "scratch":
+            self._rank.scratch = event["folder"]
+        elif event["event"] == "paused":
+            self._holder.start()
+
+    def _on_beat(self, beat: Json) -> None:
+        self._rank.history.note(beat)
+        if beat["debugged"]:
+            self._holder.keep()
+        if beat["init"] != "in":
+            self._next_self_check, self._process.trouble = time.monotonic() + _FIRST_SELF_CHECK_S, None
+        elif time.monotonic() > self._next_self_check:
+            self._next_self_check = time.monotonic() + _SELF_CHECK_S
+            threading.Thread(target=self._check_way_to_store, daemon=True).start()
+
+    def _check_way_to_store(self) -> None:
+        """A host that cannot reach the store may be out of the client's reach as well. A shared folder is not."""
+        seen = self._rank.network(self._network.describe(with_probes=False))
+        before = self._process.trouble["store"] if self._process.trouble else "ok"
+        if seen["store"] not in (before, "none"):
+            self._process.trouble = None if seen["store"] == "ok" else seen
+            self._note()
+
+    def _note(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._registry.folder.exists():  # One that has been deleted stays so.
+                self._registry.note(self._process)
+        if self._process.exit:
+            self._peers.announce_change()
+        else:  # Not on the thread that reads the agent's replies.
+            threading.Thread(target=self._peers.announce_change, daemon=True).start()

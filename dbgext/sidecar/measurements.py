@@ -1,0 +1,108 @@
+"""The handlers that measure a rank over time: profiles, samples, wait counters, and where its time goes."""
+
+import base64
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.limits import checked_duration, checked_rate
+from dbgext.protocol.replies import Json
+from dbgext.sidecar import process_state
+from dbgext.sidecar.rank import Rank
+from dbgext.sidecar.source_lines import add_source_lines
+
+_THREAD = re.compile(r"thread \((\w+)\):? ?(.*)")
+_FRAME = re.compile(r"(.*?) \((.*?)(?::(\d+))?\)")
+
+
+class Measurements:
+    def __init__(self, rank: Rank) -> None:
+        self._rank = rank
+        self._sampling: dict[object, threading.Event] = {}
+        self._one_sampler = threading.Lock()
+
+    def handlers(self) -> dict[str, Callable[[Json], object]]:
+        return {
+            "profile": self._profile,
+            "sample": self._sample,
+            "cancel": self._cancel,
+            "counters": lambda params: self._rank.ask("counters", {}, params["timeout"])[0],
+            "time_spent": self._time_spent,
+        }
+
+    def _profile(self, params: Json) -> Json:
+        # Patient: torch holds the GIL while it writes the trace.
+        result, trace = self._rank.ask("profile", params, params["timeout"], patient=True)
+        return result | {"trace": base64.b64encode(trace).decode()}
+
+    def _cancel(self, params: Json) -> Json:
+        if stop := self._sampling.get(params["id"]):
+            stop.set()
+            return {}
+        return self._rank.ask("profile_cancel", params, params["timeout"])[0]
+
+    def _time_spent(self, params: Json) -> Json:
+        """Over the next `duration` seconds, or from the heartbeats of the `past` ones."""
+        if "past" in params:
+            beats = self._rank.history.places_since(params["past"])
+            places = [
+                {"file": file, "function": function, "line": line, "share": count / len(beats)}
+                for (file, function, line), count in Counter(beats).items()
+            ]
+            result: Json = {"places": places}
+        else:
+            result = self._rank.ask("time_spent", params, min(params["timeout"], params["duration"] + 1), True)[0]
+        add_source_lines(result["places"], self._rank.process.pid)
+        return result
+
+    def _sample(self, params: Json) -> Json:
+        seconds, rate = checked_duration(params["duration"]), checked_rate(params["rate"])
+        pid, native = self._rank.process.pid, bool(params.get("native"))
+        if native and process_state.is_stopped(pid):
+            raise DbgextError("py-spy cannot unwind a stopped process. Leave out --native")
+        if not self._one_sampler.acquire(blocking=False):
+            raise DbgextError("another `sample` is still running on it. Try again when that has ended")
+        stop = self._sampling[params.get("id")] = threading.Event()
+        try:
+            with open(os.memfd_create("samples"), errors="replace") as file:  # No kill can leave it behind.
+                path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
+                options = ["--pid", str(pid), "--rate", str(rate), "--format", "raw", "--output", path]
+                options += ["--idle", "--threads", "--full-filenames", "--native" if native else "--nonblocking"]
+                self._rank.py_spy.record(options, seconds, params["timeout"], stop)
+                if (result := _read_samples(file.read(), pid))["stacks"]:
+                    add_source_lines(result["frames"], pid)
+                    return result
+            raise DbgextError("py-spy took no sample. Try a longer --duration")
+        finally:
+            del self._sampling[params.get("id")]
+            self._one_sampler.release()
+
+
+def _read_samples(folded: str, pid: int) -> Json:
+    """Each distinct frame once, and each stack as indices of frames, outermost first."""
+    numbers: dict[str, int] = {}
+    stacks = []
+    for line in folded.splitlines():
+        text, _, count = line.rpartition(" ")
+        head, *labels = text.split(";")
+        if (thread := _THREAD.fullmatch(head)) and count.isdecimal() and not thread[2].startswith("dbgext-"):
+            stacks.append(
+                {
+                    "thread": thread[2] or f"native-{thread[1]}",
+                    "main": thread[1] == str(pid) or thread[2] == "MainThread",
+                    "frames": [numbers.setdefault(label, len(numbers)) for label in labels],
+                    "count": int(count),
+                }
+            )
+    return {"frames": [_describe(label) for label in numbers], "stacks": stacks}
+
+
+def _describe(label: str) -> Json:
+    match = _FRAME.fullmatch(label)
+    function, file, line = match.groups("0") if match else (label, "", "0")
+    # py-spy qualifies the names of methods, and the agent does not.
+    name = function.rpartition(".")[2] if file.endswith((".py", ">")) else function
+    return {"function": name, "file": file, "line": int(line)}

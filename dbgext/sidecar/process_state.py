@@ -1,0 +1,74 @@
+"""What the kernel says of the rank."""
+
+import contextlib
+import fcntl
+import os
+import select
+import struct
+import time
+
+from dbgext.protocol import procfs
+from dbgext.protocol.registry import Process
+
+_PIDFD_GET_INFO = 0xC040FF0B  # Linux 6.15 and later.
+_PIDFD_INFO_EXIT = 8
+
+
+def is_stopped(pid: int) -> bool:
+    return procfs.stat_fields(pid)[:1] == ["T"]
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = procfs.stat_fields(pid)
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK") if fields else 0.0
+
+
+def wakings(pid: int) -> int:
+    """How often the main thread has been switched out, which it cannot be without having run."""
+    lines = procfs.read_text(f"/proc/{pid}/status").splitlines()
+    return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
+
+
+def kernel_wait(pid: int, thread: int) -> str:
+    """The kernel function that a thread sleeps in, such as `futex_wait`, or `unknown`; empty if it runs."""
+    task = f"/proc/{pid}/task/{thread}"
+    is_running = procfs.read_text(f"{task}/stat").rpartition(")")[2].split()[:1] == ["R"]
+    return "" if is_running else procfs.read_text(f"{task}/wchan").strip("0") or "unknown"
+
+
+def descendants(pid: int, most: int = 64) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for candidate in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        if (fields := procfs.stat_fields(candidate)) and fields[0] not in "ZX":
+            children.setdefault(int(fields[1]), []).append(candidate)
+    found = [pid]
+    for parent in found:
+        found += sorted(children.get(parent, []))
+    return found[1 : most + 1]
+
+
+class ExitWatch:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._pidfd: int | None = None
+        with contextlib.suppress(OSError, AttributeError):
+            self._pidfd = os.pidfd_open(process.pid)
+
+    def wait(self) -> int | None:
+        """Wait for the rank's end. Its status, negative for a signal, is not always readable: we are no parent."""
+        if self._pidfd is not None and self._is_alive():
+            select.select([self._pidfd], [], [])
+        while self._is_alive():
+            time.sleep(0.2)
+        fields = procfs.stat_fields(self._process.pid)
+        if fields[:1] == ["Z"] and len(fields) > 49:
+            return os.waitstatus_to_exitcode(int(fields[49]))
+        if self._pidfd is not None:
+            with contextlib.suppress(OSError):
+                info = fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+                mask, status = struct.unpack("Q52xi", info)
+                return os.waitstatus_to_exitcode(status) if mask & _PIDFD_INFO_EXIT else None
+        return None
+
+    def _is_alive(self) -> bool:
+        return procfs.start_ticks(self._process.pid) == self._process.start_ticks is not None
