@@ -1,0 +1,1 @@
+"""Where answers come from. Every source looks alike: ask a handler of some ranks, get `Replies`."""

@@ -1,0 +1,106 @@
+"""From a target, as the user writes it, to a source."""
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dbgext.protocol import addresses
+from dbgext.protocol.client import WRONG_SECRET, Client
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.secret import load_secret, state_folder
+from dbgext.sources import remote
+from dbgext.sources.base import Source
+from dbgext.sources.dumps import DumpSource
+from dbgext.sources.live import LiveSource, describe_exit
+from dbgext.sources.snapshot import SnapshotSource
+from dbgext.sources.snapshot_file import looks_like_one
+
+Target = str | os.PathLike[str] | Sequence[str] | None
+
+_PING_TIMEOUT_S = 2.0
+_PINGED_HOSTS = 8
+_HOW_TO_START = "Start one with `dbgext run -- torchrun …`, or try `dbgext demo`."
+
+
+@dataclass
+class Listing:
+    name: str
+    processes: list[Process]
+    state: str  # live, unreachable or ended
+
+    @property
+    def started(self) -> float:
+        return min(process.started for process in self.processes)
+
+
+def list_jobs() -> list[Listing]:
+    """This user's jobs, the newest first."""
+    registry = Registry(state_folder())
+    jobs = {name: processes for name in registry.names() if (processes := registry.processes(name))}
+    listings = [Listing(name, processes, _state(registry, processes)) for name, processes in jobs.items()]
+    return sorted(listings, key=lambda listing: -listing.started)
+
+
+def _state(registry: Registry, processes: list[Process]) -> str:
+    alive = [process for process in processes if process.may_be_alive()]
+    if not alive or any(process.is_local for process in alive):
+        return "live" if alive else "ended"
+    # A scheduler kills the sidecars too, and then nobody notes the exit.
+    sample = list({process.host: process for process in alive}.values())[:_PINGED_HOSTS]
+    replies = Client(load_secret(registry.folder)).ask(sample, "ping", {}, _PING_TIMEOUT_S)
+    return "live" if replies.answers or WRONG_SECRET in replies.failures.values() else "unreachable"
+
+
+def open_target(target: Target, timeout: float, via: str | None = None) -> Source:
+    registry = Registry(state_folder())
+    if via is not None:
+        return remote.open_via(via, target, registry, timeout)
+    if target is None or target == "":
+        return LiveSource.from_registry(registry, _only_job(list_jobs(), registry))
+    if not isinstance(target, (str, os.PathLike)):
+        return remote.open_urls(list(target) if isinstance(target, Iterable) else [], registry, timeout)
+    text = os.path.expanduser(os.fspath(target)).strip()
+    is_job = isinstance(target, str) and text in registry.names()
+    is_path = os.path.exists(text) or bool(
+        glob.has_magic(text) and "//" not in text and glob.glob(text, recursive=True)
+    )
+    # A job and a folder may share a name: a live job wins, and an ended one does not.
+    if is_job and (not is_path or any(process.may_be_alive() for process in registry.processes(text))):
+        return LiveSource.from_registry(registry, text)
+    if is_path:
+        return SnapshotSource(text) if looks_like_one(text) else DumpSource(text)
+    if "://" in text:
+        return remote.open_address(*remote.split_url(text), True, registry, timeout)
+    if endpoint := addresses.split_host_port(text):
+        return remote.open_address(*endpoint, False, registry, timeout)
+    live = [listing for listing in list_jobs() if listing.state == "live"]
+    if by_script := [listing for listing in live if listing.name.rpartition("-")[0] == text.removesuffix(".py")]:
+        return LiveSource.from_registry(registry, _only_job(by_script, registry))
+    name, _, hosts = text.rpartition("@")
+    if source := remote.open_hosts(addresses.expand_hosts(hosts), name or None, registry, timeout):
+        return source
+    known = f"Live jobs: {', '.join(listing.name for listing in live)}." if live else f"No job is live. {_HOW_TO_START}"
+    raise DbgextError(f"{text!r} names no job and no files, and does not resolve as a host. {known}")
+
+
+def _only_job(listings: list[Listing], registry: Registry) -> str:
+    live = [listing.name for listing in listings if listing.state == "live"]
+    if len(live) == 1:
+        return live[0]
+    if live:
+        raise DbgextError(
+            f"Several jobs are live: {', '.join(live)}. Choose one with --job NAME or %dist_connect NAME."
+        )
+    raise DbgextError(f"No live job in {registry.folder}. {_last_job(listings[0]) if listings else ''}{_HOW_TO_START}")
+
+
+def _last_job(listing: Listing) -> str:
+    if listing.state == "unreachable":
+        return f"The last one, {listing.name}, does not answer: `dbgext ranks --job {listing.name}` says why. "
+    crashed = [(p.exit["exception"]["time"], p.rank, p) for p in listing.processes if p.exit and p.exit["exception"]]
+    if not crashed:
+        return f"The last one, {listing.name}, has ended. "
+    first = min(crashed, key=lambda crash: crash[:2])[2]
+    return f"The last one, {listing.name}, has ended. Rank {first.rank}: {describe_exit(first)}. "

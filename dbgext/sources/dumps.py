@@ -1,0 +1,111 @@
+"""A folder or glob of FlightRecorder dumps."""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from dbgext.protocol.collector import paused_collector
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.fanout import INTERRUPTED, Progress
+from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.sources.base import select_ranks
+from dbgext.sources.dump_files import rank_of
+from dbgext.sources.dump_pool import read_dumps
+from dbgext.sources.trace_files import list_traces
+
+_MAX_FILES = 1_000_000
+_STRAY = re.compile(r"\.(log|txt|out|err|md|py|sh|ya?ml|csv|html|png|ini|db)$", re.IGNORECASE)
+
+
+class DumpSource:
+    is_live = False
+
+    def __init__(self, target: str) -> None:
+        self.name = target
+        roots = [target] if os.path.exists(target) else sorted(glob.glob(target, recursive=True))
+        self._paths = list(dict.fromkeys(path.absolute() for root in roots for path in _files_in(Path(root))))
+        self._paths = [path for path in self._paths if not _STRAY.search(path.name)]
+        if not self._paths:
+            raise DbgextError(f"There are no files in {target}. Give the folder that holds the job's recorder dumps.")
+
+    def ask(
+        self, handler: str, params: Json, ranks: list[int] | None, timeout: float, progress: Progress | None = None
+    ) -> Replies:
+        if handler == "profile":
+            return list_traces(self._paths, ranks, self.name)
+        if handler not in ("status", "collectives", "look"):
+            raise DbgextError(
+                "That needs a live job. Dumps give `ranks`, `collectives`, `heatmap` and `diagnose`, traces `profile`."
+            )
+        replies = self._read_all(params, progress)
+        if not replies.answers:
+            damaged = next((f" {why}." for why in replies.failures.values()), "")
+            raise DbgextError(
+                f"No recorder dump can be read in {self.name}.{damaged} Dumps have names like nccl_trace_rank_0."
+                " Profiler traces are for `profile`."
+            )
+        replies.world_size = max(answer.rank for answer in replies.answers) + 1
+        while replies.world_size in replies.failures:
+            replies.world_size += 1
+        if ranks is not None:
+            wanted = replies.selected = select_ranks(ranks, range(replies.world_size), self.name)
+            replies.answers = [answer for answer in replies.answers if answer.rank in wanted]
+            replies.failures = {rank: why for rank, why in replies.failures.items() if rank in wanted}
+        return replies
+
+    @paused_collector()
+    def _read_all(self, params: Json, progress: Progress | None) -> Replies:
+        replies = Replies()
+        read: dict[int, Path] = {}
+        unread: dict[Path, str] = {}
+        dumps: dict[Path, Json | str] = {}
+        try:
+            with contextlib.closing(read_dumps(self._paths, params.get("last"), bool(params.get("raw")))) as reading:
+                for path, dump in reading:
+                    dumps[path] = dump
+                    if progress:
+                        progress(len(dumps), len(self._paths))
+        except KeyboardInterrupt:
+            replies.interrupted, replies.failures[self.name] = True, INTERRUPTED
+        for path in self._paths:
+            rank, dump = rank_of(path), dumps.get(path, INTERRUPTED)
+            if dump == INTERRUPTED and rank is not None:
+                replies.answers.append(Answer(rank, "", None, {"status": {"state": "not_asked"}}))
+            elif isinstance(dump, str):
+                unread[path] = dump
+            elif rank is None:
+                unread[path] = "its name holds no rank. Rename it to end in its rank, like rank_3"
+            elif rank in read:
+                raise DbgextError(
+                    f"There are two dumps for rank {rank}: {read[rank]} and {path}. "
+                    "Move one away, or give a folder or glob that holds one run."
+                )
+            else:
+                read[rank] = path
+                body = {"communication": {"recorders": [dump]}, "status": {"state": "dumped", "path": str(path)}}
+                replies.answers.append(Answer(rank, "", None, body))
+        # Only a file that is named like the dumps speaks for a rank.
+        prefixes = {_prefix(path) for path in read.values()}
+        for path, why in unread.items():
+            rank = rank_of(path) if _prefix(path) in prefixes else None
+            replies.failures[str(path) if rank is None or rank in read else rank] = f"{path.name}: {why}"
+        return replies
+
+
+def _prefix(path: Path) -> str:
+    return path.name.partition(".")[0].rstrip("0123456789")
+
+
+def _files_in(root: Path) -> Iterator[Path]:
+    if root.is_file():
+        yield root
+    count = 0
+    for folder, subfolders, names in os.walk(root):
+        # Jupyter and macOS leave copies and stubs under such names.
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
+        if (count := count + len(names)) > _MAX_FILES:
+            raise DbgextError(f"{root} holds over {_MAX_FILES:,} files. Give the folder of the dumps itself.")
+        yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names) if not name.startswith(".")))

@@ -1,0 +1,181 @@
+"""The snapshot's format: a zip of a manifest and raw replies, all JSON. docs/snapshots.md describes it."""
+
+import io
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import msgspec
+
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.protocol.text import one_line
+
+FORMAT = "dbgext-snapshot"
+VERSION = 1
+MAX_FILE_BYTES = 1 << 30
+MAX_PART_BYTES = 256 << 20
+MAX_VALUES = 20_000_000  # In one part. Each costs tens of bytes once it is parsed.
+MAX_DEPTH = 32
+MAX_RANKS = 1_000_000
+_MAX_MANIFEST_BYTES = 1 << 20
+_MAX_DIRECTORY_BYTES = 64 << 10
+_MANIFEST = "manifest.json"
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_PACKED_RUN = re.compile(rb'[",](\d{1,9}:(\d{1,9}):-?\d{1,9})(?=[",])')
+
+_Rank = Annotated[int, msgspec.Meta(ge=0, lt=MAX_RANKS)]
+
+
+class Part(msgspec.Struct, omit_defaults=True):
+    time: float  # When it was asked for, in seconds since 1970 on the clock of whoever saved it.
+    error: str = ""  # Why there are no replies.
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    dbgext: str
+    job: str
+    saved: str
+    is_live: bool
+    has_locals: bool
+    summary: str  # For a person who unzips it. `diagnose` judges anew.
+    parts: dict[str, Part]
+
+
+class _Replies(msgspec.Struct):
+    answers: list[tuple[_Rank, str, int | None, Json, float, float]]
+    failures: list[tuple[_Rank | str, str]]
+    world_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_RANKS)]
+    selected: list[_Rank] | None
+    span: float
+    likeness: Json
+
+
+class OverLimitError(ValueError):
+    pass
+
+
+def encode(replies: Replies) -> bytes:
+    """Raises OverLimitError for what no reader would take."""
+    selected = None if replies.selected is None else sorted(replies.selected)
+    fields = {"answers": replies.answers, "failures": list(replies.failures.items()), "selected": selected}
+    fields |= {name: getattr(replies, name) for name in ("world_size", "span", "likeness")}
+    data = json.dumps(fields, separators=(",", ":")).encode()
+    _check_limits(data, MAX_PART_BYTES)
+    return data
+
+
+def pack(manifest: Manifest, parts: dict[str, bytes]) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_MANIFEST, json.dumps(msgspec.to_builtins(manifest), indent=2))
+        for name, data in parts.items():
+            archive.writestr(f"replies/{name}.json", data)
+    return content.getvalue()
+
+
+def looks_like_one(path: str) -> bool:
+    try:
+        if not os.path.isfile(path):
+            return False
+        with open(path, "rb") as file:
+            return path.lower().endswith((".zip", ".dbgext")) or file.read(2) == b"PK"
+    except OSError:
+        return path.lower().endswith(".zip")
+
+
+class SnapshotFile:
+    """It keeps the zip in memory, so the file may be moved or replaced meanwhile, and unpacks a part when asked."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with self._reading():
+            if (size := os.path.getsize(path)) > MAX_FILE_BYTES:
+                raise OverLimitError(f"its size is over {MAX_FILE_BYTES >> 20} MB")
+            with open(path, "rb") as file:
+                content = file.read(size)
+            _check_directory(content)
+            self._archive = zipfile.ZipFile(io.BytesIO(content))
+            described = self._parse(_MANIFEST, _MAX_MANIFEST_BYTES) if _MANIFEST in self._archive.namelist() else None
+            if not isinstance(described, dict) or described.get("format") != FORMAT:
+                raise DbgextError(f"{path} is a zip, but no snapshot of dbgext. If it holds dumps, unzip it first.")
+            if isinstance(version := described.get("version"), int) and version > VERSION:
+                raise DbgextError(
+                    f"{path} is a snapshot of version {version}, newer than the {VERSION} that this dbgext reads. "
+                    "Upgrade dbgext."
+                )
+            self.manifest = msgspec.convert(described, Manifest)
+
+    def read(self, name: str) -> Replies:
+        with self._reading():
+            saved = msgspec.convert(self._parse(f"replies/{name}.json", MAX_PART_BYTES), _Replies)
+        answers, selected = list(map(Answer._make, saved.answers)), saved.selected
+        replies = Replies(answers, dict(saved.failures), saved.world_size, span=saved.span, likeness=saved.likeness)
+        replies.selected = None if selected is None else set(selected)
+        return replies
+
+    def damaged(self, error: Exception) -> DbgextError:
+        why = one_line(str(error) if isinstance(error, (ValueError, zipfile.BadZipFile)) else repr(error), 160)
+        return DbgextError(f"The snapshot {self.path} is damaged: {why}. Copy it again, or save a new one.")
+
+    def _parse(self, member: str, most: int) -> Any:
+        entry = self._archive.getinfo(member)
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others unpack without bound.
+            raise ValueError(f"{member} is not compressed with deflate")
+        if entry.file_size > most:
+            raise OverLimitError(f"{member} unpacks to over {most >> 20} MB")
+        with self._archive.open(entry) as file:
+            data = file.read(entry.file_size + 1)
+        _check_limits(data, most)
+        return json.loads(data.decode())
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OverLimitError as error:
+            raise DbgextError(
+                f"The snapshot {self.path} is too large: {error}, which is the limit. Save fewer ranks with --ranks."
+            ) from None
+        except OSError as error:
+            raise DbgextError(f"Cannot read {self.path}: {error.strerror}. Check the file's permissions.") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError, OverflowError) as error:
+            raise self.damaged(error) from None
+
+
+def _check_directory(content: bytes) -> None:
+    """zipfile would first make an object for each of millions of entries."""
+    end = content.rfind(b"PK\x05\x06", -(1 << 16) - 22)
+    if end < 0:
+        raise ValueError("it is cut short, or is no zip file")
+    size = int.from_bytes(content[end + 12 : end + 16], "little")
+    if size > _MAX_DIRECTORY_BYTES or content[end - 20 : end - 16] == b"PK\x06\x07":
+        raise DbgextError("That zip has too many entries for a snapshot. If it holds dumps, unzip it first.")
+
+
+def _check_limits(data: bytes, most: int) -> None:
+    """Before parsing, and at the speed of a scan."""
+    import numpy as np
+
+    if len(data) > most:
+        raise OverLimitError(f"a part has over {most >> 20} MB")
+    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    if len(structure) > 4 * MAX_VALUES:
+        raise OverLimitError(f"a part has over {MAX_VALUES:,} values")
+    marks = np.frombuffer(structure, np.uint8)
+    marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]  # Those outside of strings.
+    steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
+    if np.count_nonzero(marks == ord(",")) + np.count_nonzero(steps > 0) > MAX_VALUES:
+        raise OverLimitError(f"a part has over {MAX_VALUES:,} values")
+    if np.cumsum(steps[steps != 0], dtype=np.int32).max(initial=0) > MAX_DEPTH:
+        raise OverLimitError(f"its JSON is nested over {MAX_DEPTH} deep")
+    # A few bytes of `first:count:stride` name any number of ranks.
+    if sum(int(count) for _, count in set(_PACKED_RUN.findall(data))) > MAX_VALUES:
+        raise OverLimitError(f"its groups have over {MAX_VALUES:,} members")

@@ -1,0 +1,1 @@
+"""Raw replies to DataFrames. Every quirk of a format or a backend ends here."""

@@ -1,0 +1,186 @@
+"""Process groups: who is in which, under a key that means the same group on every rank."""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.ranksets import MAX_RANK, format_ranks, unpack_members
+from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.tables.likeness import Likeness
+
+DEFAULT_DESC = "default_pg"
+_MOST_GLOO_RANKS = 1 << 17  # A longer first dimension is the tensor's own, and not a count of ranks.
+
+
+@dataclass(eq=False)
+class Group:
+    name: str
+    desc: str
+    backend: str
+    members: tuple[int, ...]
+    is_known: bool = True  # False where the members are only those seen in it.
+    key: str = ""
+    seen: set[int] = field(default_factory=set)
+    size_hint: int = 0
+
+
+class Groups:
+    def __init__(self, replies: Replies, likeness: Likeness) -> None:
+        self.world_size = replies.world_size
+        self._all: dict[tuple[str, str, object], Group] = {}
+        self._of_answer: dict[int, dict[tuple[str, str], Group]] = {}
+        self._unpack = functools.cache(unpack_members)
+        self._parse = functools.cache(_parse_list)
+        for answer in replies.answers:
+            if communication := answer.body.get("communication"):
+                self._of_answer[id(answer)] = self._read(answer, communication)
+        self._alike: dict[tuple[int, str], Group] = {}  # By the number of its fact, and its backend.
+        self._links = list(self._read_alike(replies, likeness))
+        self._settle_members(replies)
+        self._choose_keys()
+
+    def of(self, answer: Answer) -> dict[tuple[str, str], Group]:
+        """One rank's groups, by name and backend."""
+        return self._of_answer.get(id(answer), {})
+
+    def members_from(self, packed: str) -> tuple[int, ...]:
+        return self._unpack(packed)
+
+    def table(self) -> pd.DataFrame:
+        rows = [(g.key, g.name, g.desc, g.backend, g.members, g.is_known) for g in self._all.values()]
+        return pd.DataFrame(rows, columns=["group", "name", "desc", "backend", "members", "members_known"])
+
+    def links(self) -> pd.DataFrame:
+        """For each group of a rank that gave detail, the ranks that are like it, and their groups in its place."""
+        columns: dict[str, list[Any]] = {"rank": [], "group": [], "other": [], "other_group": []}
+        for answer, key, others, numbers in self._links:
+            distinct, at = np.unique(numbers, return_inverse=True)
+            columns["rank"].append(np.full(len(others), answer.rank))
+            columns["group"].append(np.full(len(others), self.of(answer)[key].key, object))
+            columns["other"].append(others)
+            columns["other_group"].append(np.array([self._alike[n, key[1]].key for n in distinct.tolist()], object)[at])
+        types = {"rank": int, "group": object, "other": int, "other_group": object}
+        return pd.DataFrame(
+            {name: pd.Series(np.concatenate([np.empty(0, t), *columns[name]]), dtype=t) for name, t in types.items()}
+        )
+
+    def _read_alike(self, replies: Replies, likeness: Likeness) -> Iterator[tuple[Answer, tuple[str, str], Any, Any]]:
+        facts = replies.likeness.get("groups", [])
+        by_slot = {slot: np.full(len(replies.likeness["hosts"]), -1) for slot in {fact[0] for fact in facts}}
+        for number, (slot, _, _, ranks) in enumerate(facts):
+            by_slot[slot][list(unpack_members(ranks))] = number
+        for answer in replies.answers:
+            if (others := likeness.others.get(answer.rank)) is None or not self.of(answer):
+                continue
+            slots = {group["name"]: slot for slot, group in enumerate(answer.body["communication"]["groups"])}
+            for (name, backend), own in self.of(answer).items():
+                if name in slots:
+                    numbers = by_slot[slots[name]][others]
+                    for number in np.unique(numbers).tolist():
+                        group = Group(facts[number][1], own.desc, backend, self._unpack(facts[number][2]))
+                        self._alike[number, backend] = self._all.setdefault(
+                            (group.name, backend, id(group.members)), group
+                        )
+                    yield answer, (name, backend), others, numbers
+
+    def _read(self, answer: Answer, communication: Json) -> dict[tuple[str, str], Group]:
+        # A group can have a backend for each device, and each numbers its own collectives.
+        declared: dict[str, tuple[str, tuple[int, ...]]] = {}
+        backends: dict[str, dict[str, None]] = {}
+        hints: dict[str, int] = {}
+        descs: dict[str, str] = {}
+        for recorded in communication["recorders"]:
+            for name, config in recorded["pg_config"].items():
+                members = self._parse(str(config.get("ranks")))
+                self.world_size = max(self.world_size, _highest(members) + 1)
+                if name:  # gloo writes each new group over the last, under an empty name.
+                    declared[name] = str(config.get("desc", "")), members
+            for call in recorded["calls"]:
+                backends.setdefault(call["group"], {})[backend_of(call)] = None
+                descs[call["group"]] = call["desc"]
+                if call["name"] == "gloo:all_gather" and len(call["output_sizes"]) == 1 and call["output_sizes"][0]:
+                    hints[call["group"]] = call["output_sizes"][0][0] * (call["output_sizes"][0][0] <= _MOST_GLOO_RANKS)
+        for transfer in communication.get("transfers", []):
+            backends.setdefault(transfer["group"], {})["gloo"] = None
+        for group in communication.get("groups", []):
+            declared[group["name"]] = group["desc"], self._unpack(group["members"])
+            backends.setdefault(group["name"], {_main_backend(group["backend"]): None})
+        found = {}
+        for name in {**declared, **backends}:
+            desc, members = declared.get(name, (descs.get(name, ""), ()))
+            for backend in backends.get(name, [""]):
+                group = self._all.setdefault((name, backend, id(members)), Group(name, desc, backend, members))
+                group.seen.add(answer.rank)
+                group.size_hint = hints.get(name, group.size_hint)
+                found[name, backend] = group
+        return found
+
+    def _settle_members(self, replies: Replies) -> None:
+        worlds = [group for group in self._all.values() if group.desc == DEFAULT_DESC]
+        if len({len(group.members) for group in worlds if group.members}) > 1:
+            paths = {answer.rank: answer.body["status"].get("path") for answer in replies.answers}
+            first, *_, second = sorted((g for g in worlds if g.members), key=lambda g: len(g.members))
+            if paths[min(first.seen)]:
+                raise two_runs(paths[min(first.seen)], paths[min(second.seen)], "their jobs differ in size")
+        is_live = not any(answer.body["status"].get("path") for answer in replies.answers)
+        self.world_size = max([self.world_size, *(group.size_hint for group in worlds)])
+        for group in self._all.values():
+            if not group.members:
+                group.members = tuple(range(self.world_size) if group in worlds else sorted(group.seen))
+                group.is_known = group.size_hint == len(group.members) or (
+                    group in worlds and (group.backend != "gloo" or is_live)
+                )
+
+    def _choose_keys(self) -> None:
+        # Members may be spelled in two ways, and a rank that never used a group cannot tell its backend.
+        merged: dict[tuple[str, tuple[int, ...]], dict[str, Group]] = {}
+        for group in self._all.values():
+            merged.setdefault((group.name, group.members), {}).setdefault(group.backend, group)
+        for backends in merged.values():
+            if len(backends) > 1:
+                backends.pop("", None)
+        # Hashing the members anew for each rank would be quadratic.
+        kept = {
+            group: backends.get(group.backend) or next(iter(backends.values()))
+            for group in self._all.values()
+            for backends in [merged[group.name, group.members]]
+        }
+        self._of_answer = {at: {key: kept[g] for key, g in own.items()} for at, own in self._of_answer.items()}
+        self._alike = {key: kept[group] for key, group in self._alike.items()}
+        self._all = {(g.name, g.backend, g.members): g for backends in merged.values() for g in backends.values()}
+        namesakes = pd.Series([name for name, _ in merged], dtype=object).value_counts().to_dict()
+        for (name, members), backends in merged.items():
+            for backend, group in backends.items():
+                group.key = name if namesakes[name] == 1 else f"{name}[{format_ranks(members, most=4)}]"
+                group.key += "/gloo" if len(backends) > 1 and backend == "gloo" else ""
+
+
+def backend_of(call: Json) -> str:
+    backend, colon, _ = call["name"].partition(":")
+    return _main_backend(backend) if colon else "nccl"  # nccl2 and nccl-lazy are NCCL too.
+
+
+def two_runs(first: str, second: str, how: str) -> DbgextError:
+    return DbgextError(f"{first} and {second} are from two runs: {how}. Give a folder or glob that holds one run.")
+
+
+@functools.lru_cache(64)
+def _main_backend(config: str) -> str:
+    return next(
+        (name for name in ("nccl", "xccl") if name in config),
+        "gloo" if config == "undefined" else config.rpartition(":")[2],
+    )
+
+
+def _parse_list(text: str) -> tuple[int, ...]:
+    return tuple(rank for rank in map(int, re.findall(r"\d{1,9}", text)) if rank <= MAX_RANK)
+
+
+def _highest(members: tuple[int, ...]) -> int:
+    return max(members[0], members[-1]) if members else -1

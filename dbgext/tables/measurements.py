@@ -1,0 +1,56 @@
+"""Samples, wait counters and shares of time as frames."""
+
+import pandas as pd
+
+from dbgext.protocol.places import Frame, Owner, Stack, own_frame, owner_of
+from dbgext.protocol.replies import Json, Replies
+
+_COUNTER_PREFIX = "pytorch.wait_counter."
+_GC = Frame("garbage collection", "", 0)
+
+
+def _frame(described: Json) -> Frame:
+    return Frame(described["function"], described["file"], described["line"], described.get("code", ""))
+
+
+def sample_table(replies: Replies) -> pd.DataFrame:
+    """A row for each distinct stack of each thread. `share` is of that thread's samples."""
+    rows = []
+    for answer in replies.answers:
+        frames = [_frame(frame) for frame in answer.body["frames"]]
+        for sampled in answer.body["stacks"]:
+            stack: Stack = tuple(frames[n] for n in sampled["frames"] if owner_of(frames[n].file) != Owner.DBGEXT)
+            if stack:
+                place = own_frame(stack) or stack[-1]
+                rows.append((answer.rank, sampled["thread"], sampled["main"], *place, sampled["count"], stack))
+    table = pd.DataFrame(rows, columns=["rank", "thread", "main", *Frame._fields, "samples", "stack"])
+    table = table.astype({"rank": int, "main": bool, "samples": int})
+    table.insert(8, "share", table["samples"] / table.groupby(["rank", "thread"])["samples"].transform("sum"))
+    return table
+
+
+def time_spent_table(replies: Replies) -> pd.DataFrame:
+    """Each rank's share of time on each of the user's lines, and, in a row with no file, in garbage collection."""
+    rows = [(a.rank, *_frame(place), place["share"]) for a in replies.answers for place in a.body["places"]]
+    rows += [(a.rank, *_GC, a.body["gc_share"]) for a in replies.answers if "gc_share" in a.body]
+    return pd.DataFrame(rows, columns=["rank", *Frame._fields, "share"]).astype({"rank": int, "share": float})
+
+
+def counter_table(first: Replies, second: Replies) -> pd.DataFrame:
+    """The counters at the second look, with their rates since the first."""
+    earlier = {(answer.rank, answer.pid): answer.body for answer in first.answers}
+    rows = []
+    for answer in second.answers:
+        before = earlier.get((answer.rank, answer.pid))
+        elapsed = answer.body["time"] - before["time"] if before else 0
+        for name, now in answer.body["counters"].items():
+            then = before["counters"].get(name, {}) if before else {}
+            calls, waited = (
+                (now[key] - then.get(key, 0)) / elapsed if elapsed > 0 else float("nan")
+                for key in ("total_calls", "total_time_us")
+            )
+            totals = now["total_calls"], now["total_time_us"] / 1e6, now["max_time_us"] / 1e6
+            counter = name.removeprefix(_COUNTER_PREFIX)
+            rows.append((answer.rank, counter, now["active_count"], *totals, calls, waited / 1e4))
+    columns = ["rank", "counter", "active", "calls", "total_s", "max_s", "calls_per_s", "waiting_pct"]
+    return pd.DataFrame(rows, columns=columns).sort_values(["rank", "counter"], ignore_index=True)

@@ -1,0 +1,135 @@
+"""How far each rank has got in each group: from its entries, and from its counters where the ring has lost them."""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+
+from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.tables.groups import Group, Groups, backend_of, two_runs
+
+_CLOCK_SLACK_S = 300.0
+Counter = tuple[int, int]  # Enqueued and completed.
+
+
+def progress_table(
+    replies: Replies, groups: Groups, entries: pd.DataFrame
+) -> tuple[pd.DataFrame, list[tuple[int, Group, int]]]:
+    """The last collective that each rank issued in each of its groups, and the pending ones that only counters show."""
+    collectives = entries[~entries["is_transfer"]]
+    last: dict[tuple[int, str], int] = collectives.groupby(["rank", "group"])["seq"].max().to_dict()  # type: ignore[assignment]
+    pending = collectives[~collectives["done"]]
+    first_pending = pending.groupby("group")["seq"].min().to_dict()
+    shows_pending = set(zip(pending["rank"], pending["group"], strict=True))
+
+    counters: dict[Group, dict[int, Counter]] = {}
+    counts_transfers: set[Group] = set()
+    for answer in replies.answers:
+        for group, counter, is_mixed in _counters(answer, groups):
+            counters.setdefault(group, {})[answer.rank] = counter
+            if is_mixed:
+                counts_transfers.add(group)
+
+    unrecorded = []
+    for group, by_rank in counters.items():
+        # Nobody completes what a member has not issued, so such counters count something else as well.
+        is_apart = max(done for _, done in by_rank.values()) > min(issued for issued, _ in by_rank.values())
+        has_entries = any((rank, group.key) in last for rank in by_rank)
+        is_exact = group not in counts_transfers and (has_entries or not is_apart)
+        reach = max((by_rank[rank][0] for rank in by_rank if (rank, group.key) in shows_pending), default=math.inf)
+        for rank, (issued, completed) in by_rank.items():
+            seen = last.get((rank, group.key))
+            if is_exact and (completed <= reach or seen == issued):
+                last[rank, group.key] = max(issued, seen or 0)
+                if completed < issued and (rank, group.key) not in shows_pending and (seen or 0) < issued:
+                    unrecorded.append((rank, group, max(completed, seen or 0) + 1))
+            elif seen is None:  # An upper bound. What a peer still waits in, this rank would have on record.
+                last[rank, group.key] = min(issued, first_pending.get(group.key, issued + 1) - 1)
+    rows = [(rank, group, seq) for (rank, group), seq in last.items()]
+    return pd.DataFrame(rows, columns=["rank", "group", "last_seq"]).astype({"rank": int, "last_seq": int}), unrecorded
+
+
+def _counters(answer: Answer, groups: Groups) -> Iterator[tuple[Group, Counter, bool]]:
+    """Each group's counters on this rank, and whether they count sends and receives too."""
+    communication, own = answer.body.get("communication"), groups.of(answer)
+    if not communication:
+        return
+    if "groups" in communication:
+        inexact = {"gloo", *communication.get("hooked", [])}  # torch's hook does not number by the group's counter.
+        for live in communication["groups"]:
+            if len(matches := [group for (name, _), group in own.items() if name == live["name"]]) == 1:
+                yield matches[0], (live["issued"], live["issued"]), matches[0].backend in inexact
+        return
+    for recorded in communication["recorders"]:
+        with_transfers = {
+            recorded["calls"][c]["pg_id"] for c, n in zip(recorded["call"], recorded["p2p_seq"], strict=True) if n
+        }
+        for pg_id, group in _groups_by_id(recorded, own).items():
+            issued, completed = recorded["pg_status"].get(pg_id, (0, 0))
+            yield group, (max(issued, 0), max(completed, 0)), group.backend == "gloo" or pg_id in with_transfers
+
+
+def _groups_by_id(recorded: Json, own: dict[tuple[str, str], Group]) -> dict[str, Group]:
+    """pg_status is keyed by ids that only this rank knows. Its entries tell them; else both count up together."""
+    latest = {call["group"]: call for call in map(recorded["calls"].__getitem__, recorded["call"])}
+    found = {call["pg_id"]: own[name, backend_of(call)] for name, call in latest.items()}
+    by_name = {name: group for (name, _), group in own.items()}
+    if all(text.isdecimal() for text in (*by_name, *recorded["pg_status"])) and len(by_name) == len(
+        recorded["pg_status"]
+    ):
+        paired = dict(
+            zip(sorted(recorded["pg_status"], key=int), map(by_name.__getitem__, sorted(by_name, key=int)), strict=True)
+        )
+        if all(paired.get(pg_id) is group for pg_id, group in found.items()):
+            return paired
+    if "0" in by_name and "0" not in found and by_name["0"] not in found.values():
+        found["0"] = by_name["0"]
+    return found
+
+
+def transfer_count_table(replies: Replies, groups: Groups, entries: pd.DataFrame) -> pd.DataFrame:
+    """How many sends or receives each rank has posted to each peer, where that is known."""
+    transfers = entries[entries["is_transfer"] & (entries["seq"] > 0)]
+    counts: dict[tuple[object, ...], int] = transfers.groupby(["rank", "group", "op", "peer"])["seq"].max().to_dict()  # type: ignore[assignment]
+    for answer in replies.answers:
+        for name, op, peer, count in (answer.body.get("communication") or {}).get("transfer_counts", []):
+            if (group := groups.of(answer).get((name, "gloo"))) and peer is not None and peer < len(group.members):
+                counts[answer.rank, group.key, op, group.members[peer]] = count
+    return pd.DataFrame(
+        [(*key, count) for key, count in counts.items()], columns=["rank", "group", "op", "peer", "count"]
+    )
+
+
+def creation_table(replies: Replies, groups: Groups) -> pd.DataFrame:
+    """Each rank's calls of new_group, for groups that it is no member of too."""
+    rows = [
+        (
+            answer.rank,
+            c["name"],
+            c["desc"],
+            groups.members_from(c["members"]),
+            c["started"],
+            bool(c["finished"]),
+            c["timeout"],
+        )
+        for answer in replies.answers
+        for c in (answer.body.get("communication") or {}).get("creations", [])
+    ]
+    table = pd.DataFrame(rows, columns=["rank", "name", "desc", "members", "started", "done", "timeout"])
+    return table.astype({"rank": int, "done": bool, "timeout": float})
+
+
+def check_one_run(replies: Replies, entries: pd.DataFrame) -> None:
+    """Refuse dumps of which some were left by an earlier run."""
+    paths = {answer.rank: answer.body["status"].get("path") for answer in replies.answers}
+    timed = entries[~entries["is_transfer"] & (entries["created"] > 0)]
+    if not any(paths.values()) or timed.empty:
+        return
+    newest = timed.groupby(["group", "rank"]).tail(1).sort_values("created")
+    earliest = newest.groupby("group").head(1).set_index("group")
+    # Within one run, what comes more than a timeout after a member's last collective can only be a later one, pending.
+    later = timed[timed["created"] > timed["group"].map(earliest["created"] + earliest["timeout"] + _CLOCK_SLACK_S)]
+    impossible = later[later["done"] | (later["seq"] <= later["group"].map(earliest["seq"]))]
+    if not impossible.empty:
+        group, rank = impossible.iloc[0][["group", "rank"]]
+        raise two_runs(paths[earliest["rank"][group]], paths[rank], "they were written at different times")

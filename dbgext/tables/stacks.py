@@ -1,0 +1,93 @@
+"""Threads and their stacks."""
+
+import numpy as np
+import pandas as pd
+
+from dbgext.protocol.places import Frame, Owner, Stack, owner_of
+from dbgext.protocol.replies import Json, Replies
+from dbgext.tables.likeness import alike_ranks
+
+THREAD_COLUMNS = [
+    *("rank", "host", "pid", "thread", "thread_id", "main", "child", "source"),
+    *("awaits_handle", "related", "holds_gil", "kernel_wait", "stack", "locals"),
+]
+FRAME_COLUMNS = ["rank", "host", "pid", "thread", "depth", "function", "file", "line", "code", "own", "child", "source"]
+
+
+class StackPool:
+    """Stores alike stacks once."""
+
+    def __init__(self) -> None:
+        self._stacks: dict[Stack, Stack] = {}
+        self._by_identity: dict[int, tuple[list[Json], Stack]] = {}  # Holding the frames keeps their id theirs.
+
+    def add(self, frames: list[Json]) -> Stack:
+        if id(frames) not in self._by_identity:
+            stack = tuple(Frame(f["function"], f["file"], f["line"], f.get("code", "")) for f in visible(frames))
+            self._by_identity[id(frames)] = frames, self._stacks.setdefault(stack, stack)
+        return self._by_identity[id(frames)][1]
+
+
+def visible(frames: list[Json]) -> list[Json]:
+    return [frame for frame in frames if owner_of(frame["file"]) != Owner.DBGEXT]
+
+
+def thread_table(replies: Replies) -> pd.DataFrame:
+    """A row for each thread of each rank and child, with its whole stack in one cell."""
+    pool = StackPool()
+    rows = []
+    for answer in replies.answers:
+        part = answer.body.get("stacks") or {"threads": []}
+        for thread in part["threads"]:
+            frames = visible(_after_fork(thread["frames"]) if thread.get("child") else thread["frames"])
+            variables = [frame.get("locals") for frame in frames]
+            rows.append(
+                (
+                    *(answer.rank, answer.host, thread.get("child", answer.pid), thread["name"], thread["id"]),
+                    *(thread["main"], "child" in thread, "py-spy" if "child" in thread else part["source"]),
+                    *(bool(thread.get(flag)) for flag in ("awaits_handle", "related", "holds_gil")),
+                    *(thread.get("kernel_wait", "unknown"), pool.add(frames), variables if any(variables) else None),
+                )
+            )
+    table = pd.DataFrame(rows, columns=THREAD_COLUMNS).astype({"rank": int, "main": bool, "child": bool})
+    return table[table["stack"].map(len) > 0]
+
+
+def _after_fork(frames: list[Json]) -> list[Json]:
+    """A forked worker still has the frames that its parent had at the fork."""
+    starts = [i for i, f in enumerate(frames) if f["function"] == "_bootstrap" and f["file"].endswith("process.py")]
+    return frames[starts[-1] :] if starts else frames
+
+
+def frame_table(threads: pd.DataFrame) -> pd.DataFrame:
+    """A row for each frame. Depth 0 is the outermost."""
+    # Alike stacks are one object, whose frames are described once and then repeated.
+    kinds = pd.factorize(threads["stack"].map(id))[0]
+    distinct = threads["stack"].iloc[np.unique(kinds, return_index=True)[1]].tolist()
+    described = [(depth, *f, owner_of(f.file) == Owner.USER) for stack in distinct for depth, f in enumerate(stack)]
+    frames = pd.DataFrame(described, columns=["depth", *Frame._fields, "own"])
+    depths = np.array(list(map(len, distinct)), int)
+    counts, starts = depths[kinds], (depths.cumsum() - depths)[kinds]
+    thread_rows = np.repeat(np.arange(len(threads)), counts)
+    frame_rows = np.arange(len(thread_rows)) + np.repeat(starts - (counts.cumsum() - counts), counts)
+    table = pd.DataFrame(
+        {
+            name: frames[name].array.take(frame_rows) if name in frames else threads[name].array.take(thread_rows)
+            for name in FRAME_COLUMNS
+        },
+        copy=False,
+    )
+    if threads["locals"].notna().any():
+        pairs = zip(threads["locals"], threads["stack"], strict=True)
+        table["locals"] = [each for variables, stack in pairs for each in variables or [None] * len(stack)]
+    return table
+
+
+def notes(replies: Replies) -> dict[str, list[int]]:
+    """What the ranks said of their own stacks, such as where they came from."""
+    found: dict[str, list[int]] = {}
+    alike = alike_ranks(replies)
+    for answer in replies.answers:
+        for note in (answer.body.get("stacks") or {}).get("notes", []):
+            found.setdefault(note, []).extend([answer.rank, *alike.get(answer.rank, ())])
+    return found
