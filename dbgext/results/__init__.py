@@ -1,0 +1,1 @@
+"""What the verbs return: a frame, the failures, and a view for each kind of display."""

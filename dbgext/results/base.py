@@ -1,0 +1,121 @@
+"""What every result can do."""
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.replies import Failures, Json
+from dbgext.protocol.text import printable
+from dbgext.views import common, markup
+
+
+class Result:
+    """Shows as HTML in a notebook and as text elsewhere. Both are static, and survive saving the notebook."""
+
+    def __init__(self, failures: Failures, notes: Mapping[str, list[int]] | None = None) -> None:
+        self.failures = failures
+        self._notes = notes or {}
+
+    @cached_property
+    def df(self) -> pd.DataFrame:
+        return self._table()
+
+    def to_dict(self) -> Json:
+        """What `--json` prints."""
+        failures = {str(subject): reason for subject, reason in self.failures.items()}
+        return {"rows": plain(self.df.to_dict("records")), "failures": failures}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
+
+    def __repr__(self) -> str:
+        return printable("\n\n".join(filter(None, [self._text(), "\n".join(self._remarks())])))
+
+    def _repr_html_(self) -> str | None:
+        return markup.styled(self.bare_html())
+
+    def bare_html(self) -> str:
+        """For a page that already has the style."""
+        return self._html() + markup.render("remarks", remarks=self._remarks())
+
+    def _remarks(self) -> list[str]:
+        return common.remarks(self.failures, self._notes)
+
+    def _table(self) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _text(self) -> str:
+        raise NotImplementedError
+
+    def _html(self) -> str:
+        return markup.render("text", text=self._text())
+
+
+class Table(Result):
+    """A frame, shown by a few chosen rows under a headline."""
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        failures: Failures,
+        headline: str,
+        header: Sequence[str],
+        rows: common.Cells,
+        odd: Sequence[bool] = (),
+    ) -> None:
+        super().__init__(failures)
+        self.df = table
+        self._headline, self._header, self._rows, self._odd = headline, header, rows, odd
+
+    def _text(self) -> str:
+        return "\n\n".join(
+            filter(None, [self._headline, common.table_text(self._header, self._rows) if self._rows else ""])
+        )
+
+    def _html(self) -> str:
+        return common.table_html(self._header, self._rows, self._headline, self._odd)
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON has it: no NaN, and no types of numpy or pandas."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    return (
+        value if isinstance(value, (str, int)) else value.isoformat() if isinstance(value, pd.Timestamp) else str(value)
+    )
+
+
+def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
+    """All of it or nothing: a failure leaves an earlier file as it was."""
+    target = Path(path).expanduser()
+    draft = target.parent / f".{target.name}.{os.urandom(4).hex()}"
+    try:
+        if target.exists() and not target.is_file():
+            target.write_bytes(content)  # Such as /dev/stdout.
+        else:
+            draft.write_bytes(content)
+            draft.replace(target)
+    except OSError as error:
+        raise DbgextError(
+            f"Cannot write {target}: {error.strerror}. Choose a file in a folder that you can write."
+        ) from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+    return target

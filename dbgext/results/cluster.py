@@ -1,0 +1,110 @@
+"""The results of `store`, `env` and `net`."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from dbgext.analysis import settings
+from dbgext.analysis.network import Network
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.ranksets import format_ranks, name_ranks
+from dbgext.protocol.replies import Failures, Json, Replies
+from dbgext.protocol.text import one_line
+from dbgext.results.base import Result, Table
+from dbgext.tables.network import setup_table
+from dbgext.views import network as view
+from dbgext.views.heatmap import plotly_bundle
+
+_MOST_ROWS = 40
+
+
+class StoreContents(Table):
+    """`joined` lists the ranks that have reached the store."""
+
+    def __init__(self, contents: Json, connected: set[int], world_size: int) -> None:
+        table = pd.DataFrame(contents["items"], columns=["key", "value", "bytes"])
+        self.joined = sorted({*contents["joined"], *connected})
+        headline = f"Joined: {name_ranks(self.joined)}." if self.joined else "No rank is seen to have joined."
+        if absent := set(range(max([world_size, *(rank + 1 for rank in self.joined)]))) - set(self.joined):
+            headline += f" Not joined: {name_ranks(absent)}."
+        if not world_size and self.joined[:1] != [0]:
+            headline += " Without torchrun, rank 0 leaves its key last."
+        headline += f" {contents['count']:,} keys"
+        headline += (
+            f"; .df has {len(table):,}, so narrow them with --filter." if len(table) < contents["count"] else "."
+        )
+        super().__init__(
+            table, {}, headline, ("key", "value"), table[["key", "value"]].head(_MOST_ROWS).to_numpy().tolist()
+        )
+
+    def to_dict(self) -> Json:
+        return super().to_dict() | {"joined": self.joined}
+
+
+def read_store(ask: Callable[[str, Json, list[int] | None], Replies], containing: str) -> StoreContents:
+    """Through the first rank that can read it. A rank with a connection to the store has joined, key or not."""
+    connected: set[int] = set()
+    readers = [0]
+    with contextlib.suppress(DbgextError):  # Only sidecars know of connections.
+        seen = ask("network", {}, None)
+        views = {answer.rank: answer.body["network"] for answer in seen.answers if answer.body.get("network")}
+        connected = {rank for rank, each in views.items() if each["has_store"]}
+        readers = sorted(views, key=lambda rank: (rank in seen.failures, views[rank]["store"] != "ok"))[:1] or [0]
+    replies = ask("store", {"filter": containing}, readers)
+    if not replies.answers:
+        raise DbgextError(f"Rank {readers[0]} was asked for the store, but {replies.failures[readers[0]]}.")
+    return StoreContents(replies.answers[0].body, connected, replies.world_size)
+
+
+def settings_result(replies: Replies, failures: Failures, show_all: bool) -> Table:
+    table = settings.compare(setup_table(replies))
+    cells, odd = [], []
+    for name, setting in table[table["differs"] | show_all].groupby("name", sort=False):
+        sides = sorted(setting.groupby("value")["rank"].agg(list).items(), key=lambda side: len(side[1]))
+        for value, ranks in sides[:5] + sides[5:][-1:]:
+            cells.append((name, format_ranks(ranks, most=6), one_line(str(value), 120)))
+            odd.append(bool(setting["differs"].iloc[0]) and len(ranks) < len(sides[-1][1]))
+    differing = list(dict.fromkeys(table.loc[table["differs"], "name"]))
+    same = table["name"].nunique() - len(differing)
+    headline = f"The ranks differ in {', '.join(differing[:8])}." if differing else "The ranks are set up alike."
+    headline += "" if show_all else f" The {same} other settings are in .df, and --all shows them."
+    return Table(table, failures, one_line(headline, 400), ("setting", "ranks", "value"), cells, odd)
+
+
+class Reachability(Result):
+    """`.df` has a row for each probe, and `.connections` for each of the ranks' own stuck connections."""
+
+    def __init__(self, network: Network, failures: Failures) -> None:
+        super().__init__(failures)
+        self._network, self.connections = network, network.stuck
+
+    @cached_property
+    def figure(self) -> Any:
+        return view.as_figure(self._network)
+
+    def to_dict(self) -> Json:
+        return super().to_dict() | {"connections": json.loads(self.connections.to_json(orient="records"))}
+
+    def _table(self) -> pd.DataFrame:
+        processes = self._network.processes
+        own = processes.assign(
+            from_host=processes["host"],
+            to_host=view.STORE,
+            to="store",
+            address=processes["master"],
+            interface="",
+            result=processes["store"],
+        )
+        direct = own[own["store"] != "none"][self._network.probes.columns].drop_duplicates()
+        return pd.DataFrame([*direct.to_numpy(), *self._network.probes.to_numpy()], columns=direct.columns)
+
+    def _text(self) -> str:
+        return view.as_text(self._network)
+
+    def _repr_mimebundle_(self, **_: object) -> Json:
+        has_pairs = len(self._network.hosts) > 1  # One host makes no picture.
+        return plotly_bundle(self.figure) if has_pairs else {}

@@ -1,0 +1,172 @@
+"""The result of `profile`."""
+
+import os
+import zlib
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import pandas as pd
+
+from dbgext import frontend
+from dbgext.analysis import breakdown, operators
+from dbgext.analysis.breakdown import RankTrace, Timeline
+from dbgext.analysis.hot_lines import least_waiting
+from dbgext.measuring.merged_trace import merge
+from dbgext.measuring.recording import Recording
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks
+from dbgext.protocol.replies import Json
+from dbgext.results.base import Result, Table, plain, write_file
+from dbgext.sources.base import select_ranks
+from dbgext.views import common, timeline
+from dbgext.views import profile as view
+
+PERFETTO_VARIABLE = "DBGEXT_PERFETTO_URL"
+_PUBLIC_PERFETTO = "https://ui.perfetto.dev"
+_EVENT_COLUMNS = ["name", "category", "kind", "on_device", "process", "thread", "start_us", "duration_us", "step"]
+_MOST_ROWS = 16
+_MOST_COLUMNS = 8
+
+
+def perfetto_address(given: str | None) -> str:
+    address = given or os.environ.get(PERFETTO_VARIABLE) or _PUBLIC_PERFETTO
+    try:
+        if (parts := urlsplit(address)).scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return address
+    except ValueError:
+        pass
+    origin = "--perfetto-url" if given else PERFETTO_VARIABLE
+    raise DbgextError(
+        f"{origin} is {address!r}, which is no web address. Give one like http://perfetto.internal:10000."
+    )
+
+
+class Profile(Result):
+    """`.df` has a row for each event, with times in microseconds on one clock for all ranks."""
+
+    def __init__(self, recording: Recording, name: str, perfetto: str) -> None:
+        super().__init__(recording.failures, recording.notes)
+        self.alignment = recording.alignment
+        self._recording, self._traces, self._name, self._perfetto = recording, recording.traces, name, perfetto
+        self._saved_as = ""
+
+    @cached_property
+    def breakdown(self) -> pd.DataFrame:
+        """For each rank, the shares of its device's time, or of its training thread's where it has no device."""
+        return breakdown.breakdown(self._traces)
+
+    @cached_property
+    def operators(self) -> pd.DataFrame:
+        """Milliseconds of own time, with a row for each operator and a column for each rank, outliers first."""
+        return operators.by_rank(self._traces)
+
+    @cached_property
+    def slow(self) -> list[int]:
+        """The ranks that wait far less than the others, who therefore wait for them."""
+        return least_waiting(self.breakdown.set_index("rank")["collective_pct"] / 100)
+
+    @cached_property
+    def timeline(self) -> Any:
+        """A plotly figure of what each rank does over time."""
+        return timeline.as_figure(breakdown.timeline(self._traces, 4000))
+
+    @property
+    def figure(self) -> Any:
+        return self.timeline
+
+    def compare(self, other: "Profile | Ranks", to: Ranks | None = None) -> Table:
+        """What changed from this run to another, `compare(later)`, or from some ranks to others, `compare(0, 3)`.
+
+        `compare(3)` sets rank 3 against all the rest.
+        """
+        if isinstance(other, Profile):
+            if to is not None:
+                raise DbgextError("Compare either two profiles, as in compare(later), or ranks, as in compare(0, 3).")
+            before, after = self._traces, other._traces
+            names = "this profile", "the other"
+        else:
+            after = self._select(other if to is None else to)
+            before = [trace for trace in self._traces if trace not in after] if to is None else self._select(other)
+            names = name_ranks(t.rank for t in before), name_ranks(t.rank for t in after)
+        if not before or not after:
+            raise DbgextError("One side of the comparison has no trace. Profile more ranks, or see `.failures`.")
+        table = operators.compare(before, after)
+        title, section = view.comparison(table, *names)
+        failures = (other.failures if isinstance(other, Profile) else {}) | self.failures
+        return Table(table, failures, title, *section)
+
+    def _select(self, ranks: Ranks) -> list[RankTrace]:
+        if not self._traces:
+            return []
+        wanted = select_ranks(parse_ranks(ranks), [trace.rank for trace in self._traces], "The profile")
+        return [trace for trace in self._traces if trace.rank in wanted]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one trace of all ranks, for Perfetto. It is gzipped if the name ends in .gz."""
+        content = self._gzipped() if os.fspath(path).endswith(".gz") else b"".join(merge(self._recording))
+        self._saved_as = str(write_file(path, content))
+
+    def perfetto(self, url: str | None = None) -> Any:
+        """The button that opens the merged trace in Perfetto."""
+        from dbgext.views.perfetto_button import PerfettoButton
+
+        return PerfettoButton(self._gzipped, perfetto_address(url or self._perfetto), self._name)
+
+    def _gzipped(self) -> bytes:
+        packer = zlib.compressobj(3, wbits=31)
+        return b"".join([*map(packer.compress, merge(self._recording)), packer.flush()])
+
+    def to_dict(self) -> Json:
+        summary = {"slow": self.slow, "breakdown": plain(self.breakdown.to_dict("records"))}
+        return summary | {"alignment": self.alignment} | super().to_dict()
+
+    def _table(self) -> pd.DataFrame:
+        if not self._traces:
+            return pd.DataFrame(columns=["rank", *_EVENT_COLUMNS])
+        table = pd.concat([trace.events.assign(rank=trace.rank) for trace in self._traces], ignore_index=True)
+        # Categories save memory for each rank, but would surprise in a groupby with rows that never occur.
+        table = table.astype(dict.fromkeys(["name", "category", "kind", "process", "thread"], object))
+        return table[["rank", *table.columns.drop("rank")]]
+
+    def _shown(self, most: int) -> list[int]:
+        """Some slow ranks and some others, where there are too many for a screen."""
+        outliers = self.operators["outlier"].head(view.MOST_OPERATORS).dropna().tolist()
+        first = list(dict.fromkeys([*self.slow, *outliers]))[: most // 2]
+        return sorted(
+            list(dict.fromkeys([*first, *sorted((t.rank for t in self._traces), key=self.slow.__contains__)]))[:most]
+        )
+
+    def _parts(self, slices: int) -> tuple[view.Section, Timeline, view.Section]:
+        ranks = self._shown(_MOST_ROWS)
+        return (
+            view.breakdown_section(self.breakdown[self.breakdown["rank"].isin(ranks)], self.slow),
+            breakdown.timeline([trace for trace in self._traces if trace.rank in ranks], slices),
+            view.operator_section(self.operators, self._shown(_MOST_COLUMNS)),
+        )
+
+    def _footer(self) -> str:
+        more = f"All {len(self._traces)} ranks are in .breakdown and .operators." * (len(self._traces) > _MOST_COLUMNS)
+        return " ".join(filter(None, [more, self.alignment, self._saved_as and f"Wrote {self._saved_as}"]))
+
+    def _text(self) -> str:
+        parts = [view.headline(self.breakdown, self.slow, self.operators)]
+        if self._traces:
+            shares, over_time, top = self._parts(80)
+            parts += [shares.text(), timeline.as_text(over_time), top.text(), self._footer()]
+        return "\n\n".join(filter(None, parts))
+
+    def _html(self) -> str:
+        html = common.table_html((), (), view.headline(self.breakdown, self.slow, self.operators))
+        if not self._traces:
+            return html
+        shares, over_time, top = self._parts(800)
+        return html + shares.html() + timeline.as_html(over_time) + top.html() + common.aside_html(self._footer())
+
+    def _ipython_display_(self) -> None:
+        """The evidence is static, and stays in a saved notebook. Only the button under it is a widget."""
+        from IPython.display import display
+
+        display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
+        if self._traces and frontend.in_kernel():
+            display(self.perfetto())

@@ -1,0 +1,117 @@
+"""The result of `sample`."""
+
+import os
+from functools import cached_property
+
+import pandas as pd
+
+from dbgext.analysis.findings import sentence, verb
+from dbgext.analysis.flames import flame_tree
+from dbgext.analysis.hot_lines import MIN_EXCESS, HotLine, hot_lines, is_waiting, least_waiting
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.ranksets import name_ranks
+from dbgext.protocol.replies import Replies
+from dbgext.protocol.text import one_line
+from dbgext.results.base import Result, write_file
+from dbgext.sources.base import select_ranks
+from dbgext.tables.measurements import sample_table
+from dbgext.views import common, flames
+from dbgext.views.profile import Section
+
+_MOST_LINES = 6
+
+
+class FlameGraph(Result):
+    """The time of some ranks. Where other ranks have samples too, the colour is the difference from those."""
+
+    def __init__(self, samples: pd.DataFrame, drawn: list[int]) -> None:
+        super().__init__({})
+        self.df = samples
+        others = set(samples["rank"]) - set(drawn)
+        title = name_ranks(drawn).capitalize() + (f" against {name_ranks(others)}." if others else ".")
+        self._drawing = flame_tree(samples, set(drawn)), title, bool(others)
+
+    def _text(self) -> str:
+        return flames.as_text(*self._drawing)
+
+    def _html(self) -> str:
+        return flames.as_html(*self._drawing)
+
+
+class Samples(Result):
+    """`.df` has a row for each distinct stack of each thread, with the user's innermost frame in columns of its own."""
+
+    def __init__(self, replies: Replies, slow: list[int] | None, all_threads: bool) -> None:
+        super().__init__(replies.failures)
+        self.df = table = sample_table(replies)
+        self._main = table[table["main"]]
+        self._drawn = table if all_threads else self._main
+        self._ranks = sorted(set(self._main["rank"]))
+        self._saved_as = ""
+        if slow is None or not self._ranks:
+            waiting = self._main["share"] * self._main["stack"].map(is_waiting).astype(bool)
+            self.slow = least_waiting(waiting.groupby(self._main["rank"]).sum())
+        else:
+            self.slow = sorted(select_ranks(slow, self._ranks, "The sample"))
+        if self.slow and self.slow == self._ranks:
+            raise DbgextError("--slow names every sampled rank. Leave some out, to compare them with.")
+
+    @cached_property
+    def flamegraph(self) -> FlameGraph:
+        """All ranks together."""
+        return FlameGraph(self._drawn, self._ranks)
+
+    @cached_property
+    def differential(self) -> FlameGraph:
+        """The slow ranks, coloured by how they differ from the rest."""
+        if not self.slow:
+            raise DbgextError("No rank stands out as slow. Choose the ranks to compare with --slow.")
+        return FlameGraph(self._drawn, self.slow)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page that needs no network."""
+        page = f'<!doctype html><meta charset="utf-8"><title>dbgext sample</title>{self._repr_html_()}'
+        self._saved_as = str(write_file(path, page.encode()))
+
+    @cached_property
+    def _lines(self) -> list[HotLine]:
+        return hot_lines(self._main, self.slow or self._ranks) if self._ranks else []
+
+    def _headline(self) -> str:
+        if not self._lines:
+            return "No rank gave samples."
+        line, slow = self._lines[0], self.slow
+        if not slow:
+            alike = "No rank stands out. " * (len(self._ranks) > 1)
+            return one_line(f"{alike}The most time, {line.share:.0%}, goes to {line.name}.", 400)
+        if line.excess < MIN_EXCESS:
+            return f"No line takes notably more time on {name_ranks(slow)} than on the others."
+        spends = f"{name_ranks(slow)} {verb(slow, 'spends', 'spend')} {line.share:.0%} of the time in {line.name}"
+        return one_line(sentence(f"{spends}, and the others {line.usual:.0%}"), 400)
+
+    def _section(self) -> Section:
+        sides = (name_ranks(self.slow), "others") if self.slow else ("time",)
+        largest = sorted(self._lines, key=lambda line: -max(line.share, line.usual))[:_MOST_LINES]
+        lines = [line for line in self._lines if line in largest and max(line.share, line.usual) >= 0.01]
+        cells = [
+            (*[f"{line.share:.0%}", f"{line.usual:.0%}"][: len(sides)], line.name, one_line(line.frame.code, 80))
+            for line in lines
+        ]
+        return Section(
+            (*sides, "where", "code"), cells, [bool(self.slow) and line.excess >= MIN_EXCESS for line in lines]
+        )
+
+    def _text(self) -> str:
+        if not self._lines:
+            return self._headline()
+        graph = self.differential if self.slow else self.flamegraph
+        parts = [self._headline(), self._section().text(), graph._text(), self._saved_as and f"Wrote {self._saved_as}"]
+        return "\n\n".join(filter(None, parts))
+
+    def _html(self) -> str:
+        html = common.table_html((), (), self._headline())
+        if not self._lines:
+            return html
+        return (
+            html + self._section().html() + (self.differential._html() if self.slow else "") + self.flamegraph._html()
+        )

@@ -1,0 +1,46 @@
+"""The result of `diagnose`."""
+
+import re
+
+import pandas as pd
+
+from dbgext.analysis.verdict import Judgement
+from dbgext.protocol.replies import Failures, Json
+from dbgext.results.base import Result, plain
+from dbgext.views import verdict as view
+from dbgext.views.common import aside_html
+
+_KEYS = ("state", "culprits", "cause", "where", "summary", "findings")
+
+
+class Verdict(Result):
+    """`state` is hung, slow, healthy or unknown. `.df` has a row for each finding."""
+
+    def __init__(self, judgement: Judgement, failures: Failures) -> None:
+        super().__init__(failures)
+        self.judgement, self.saved_as = judgement, ""
+        self.state, self.cause, self.summary = judgement.state, judgement.cause, judgement.summary
+        self.culprits: list[int] = plain(judgement.culprits)
+        self.findings: list[Json] = plain([finding.as_json() for finding in judgement.findings])
+        self.where: list[Json] = [
+            place for finding in self.findings if finding["culprits"] for place in finding["where"]
+        ]
+        self._next_step = next((finding.next_step for finding in judgement.findings if finding.next_step), "")
+
+    def for_the_terminal(self, job_option: str) -> None:
+        """Word the next step as a command, and not as a magic."""
+        self._next_step = re.sub(r"^%dist_(\w+)", lambda match: f"dbgext {match[1]}{job_option}", self._next_step)
+
+    def to_dict(self) -> Json:
+        return {key: getattr(self, key) for key in _KEYS} | super().to_dict()
+
+    def _table(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            self.findings, columns=["cause", "culprits", "summary", "evidence", "remedy", "next_step", "where"]
+        )
+
+    def _text(self) -> str:
+        return view.as_text(self.judgement, self._next_step) + (self.saved_as and f"\n\nWrote {self.saved_as}")
+
+    def _html(self) -> str:
+        return view.as_html(self.judgement, self._next_step) + aside_html(self.saved_as and f"Wrote {self.saved_as}")

@@ -1,0 +1,36 @@
+"""The pdb widget. It only shows its traits and reports what the user does."""
+
+from collections.abc import Callable
+
+import anywidget
+import traitlets
+
+from dbgext.protocol.replies import Json
+from dbgext.views.markup import asset
+
+
+class ConsoleTraits(traitlets.HasTraits):
+    """All that console.js shows, and so all that a reloaded page needs."""
+
+    rank = traitlets.Int().tag(sync=True)
+    world_size = traitlets.Int().tag(sync=True)
+    transcript = traitlets.Unicode().tag(sync=True)
+    history = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    mode = traitlets.Unicode("breaking").tag(sync=True)
+    ready = traitlets.Bool().tag(sync=True)
+    warning = traitlets.Unicode().tag(sync=True)
+    view = traitlets.Dict().tag(sync=True)
+
+
+class ConsoleWidget(anywidget.AnyWidget, ConsoleTraits):
+    _esm = asset("console.js")
+    _css = asset("console.css")
+
+    def __init__(self, on_action: Callable[[Json], None], **traits: object) -> None:
+        super().__init__(**traits)
+        self.on_msg(lambda _widget, message, _buffers: on_action(message))
+
+    def __repr__(self) -> str:
+        return (
+            f"pdb console on rank {self.rank}. It needs a running kernel; `%dist_pdb -c COMMAND` gives static output."
+        )

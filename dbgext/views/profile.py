@@ -1,0 +1,98 @@
+"""A profile: which rank is slow and in what, then the breakdown, the timeline and the operators."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from dbgext.analysis.findings import sentence, verb
+from dbgext.analysis.look import rows
+from dbgext.protocol.ranksets import name_ranks
+from dbgext.protocol.text import duration, one_line
+from dbgext.views import common
+
+MOST_OPERATORS = 10
+_SHARES = ("compute", "collective", "data", "other", "idle", "overlap")
+
+
+class Section(NamedTuple):
+    header: Sequence[str]
+    rows: common.Cells
+    odd: Sequence[bool] = ()
+
+    def text(self) -> str:
+        return common.table_text(self.header, self.rows)
+
+    def html(self) -> str:
+        return common.table_html(self.header, self.rows, odd=self.odd)
+
+
+def headline(breakdown: pd.DataFrame, slow: list[int], operators: pd.DataFrame) -> str:
+    if breakdown.empty:
+        return "No rank gave a trace."
+    is_slow = breakdown["rank"].isin(slow)
+    if not slow:
+        mean = breakdown[[f"{name}_pct" for name in _SHARES]].mean()
+        subject = "device" if (breakdown["basis"] == "device").all() else "training thread"
+        return (
+            f"{'No rank holds up the others. ' * (len(breakdown) > 1)}The {subject} computes "
+            f"{mean['compute_pct']:.0f}% of the time, and waits {mean['collective_pct']:.0f}% in collectives "
+            f"and {mean['data_pct']:.0f}% for data."
+        )
+    own, others = (breakdown.loc[side, "collective_pct"].mean() for side in (is_slow, ~is_slow))
+    text = (
+        f"{name_ranks(slow)} {verb(slow, 'holds', 'hold')} up the others: they wait {others:.0f}% of the time "
+        f"in collectives, against {own:.0f}%."
+    )
+    if len(extra := operators[operators["outlier"].isin(slow)]):
+        name, excess = one_line(str(extra.index[0]), 80), duration(extra["excess_ms"].iloc[0] / 1000)
+        text += (
+            f" The extra {excess} are {name.strip('()')}: `sample` names the line."
+            if name.startswith("(")
+            else f" The most extra time, {excess}, goes to {'the DataLoader' if 'DataLoader' in name else name}."
+        )
+    return sentence(text)
+
+
+def breakdown_section(breakdown: pd.DataFrame, slow: list[int]) -> Section:
+    if (breakdown["basis"] == "thread").all():
+        names = {"compute": "compute", "collective": "in collectives", "data": "data loading", "other": "other"}
+    else:
+        names = {"idle": "idle", "compute": "compute", "other": "other", "collective": "only collectives"}
+        names["overlap"] = "overlap"
+    cells = [
+        (row.rank, duration(row.span_ms / 1000), *(_percent(getattr(row, f"{name}_pct")) for name in names))
+        for row in rows(breakdown)
+    ]
+    return Section(("rank", "span", *names.values()), cells, breakdown["rank"].isin(slow).tolist())
+
+
+def operator_section(operators: pd.DataFrame, ranks: list[int]) -> Section:
+    top = operators.head(MOST_OPERATORS)
+    cells = [
+        (one_line(str(name), 64), *(f"{row[rank]:,.1f}{' ◀' * (outlier == rank)}" for rank in ranks))
+        for (name, row), outlier in zip(top.iterrows(), top["outlier"].fillna(-1).tolist(), strict=True)
+    ]
+    return Section(("operator, own ms", *(f"rank {rank}" for rank in ranks)), cells, top["outlier"].notna().tolist())
+
+
+def comparison(table: pd.DataFrame, before: str, after: str) -> tuple[str, Section]:
+    cells = [
+        (
+            *(one_line(row.operator, 64), f"{row.before_ms:,.1f}", f"{row.after_ms:,.1f}", f"{row.change_ms:+,.1f}"),
+            f"{row.before_calls:,.0f} → {row.after_calls:,.0f}" if row.before_calls or row.after_calls else "",
+        )
+        for row in rows(table.head(2 * MOST_OPERATORS))
+    ]
+    title = f"No operator differs between {before} and {after}."
+    if len(table) and abs((first := table.iloc[0])["change_ms"]) >= 0.05:
+        title = (
+            f"From {before} to {after}, the largest change is in {one_line(first['operator'], 80)}: "
+            f"{first['before_ms']:,.1f} ms to {first['after_ms']:,.1f} ms for the same work."
+        )
+    return title, Section(("operator", "before, ms", "after, ms", "change", "calls"), cells)
+
+
+def _percent(value: float) -> str:
+    return "none" if math.isnan(value) else f"{value:.1f}%"

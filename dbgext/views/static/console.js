@@ -1,0 +1,189 @@
+// The pdb widget. Text from the rank goes in through textContent only.
+
+const MODES = {
+  breaking: "breaking in…",
+  stopped: "stopped",
+  inspecting: "blocked in a call",
+  running: "running",
+  closed: "closed",
+};
+const STEPS = ["next", "step", "return", "until", "continue"];
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className && `dbgext-${className}`;
+  made.append(...children);
+  return made;
+}
+
+function button(className, onClick, ...children) {
+  const made = element("button", className, ...children);
+  made.type = "button";
+  made.addEventListener("click", onClick);
+  return made;
+}
+
+function capitalised(word) {
+  return word[0].toUpperCase() + word.slice(1);
+}
+
+function isUnfinished(text) {
+  const lines = text.split("\n");
+  const last = lines.at(-1);
+  const code = text.replace(/(["'])(\\.|(?!\1).)*\1/g, "");
+  const isOpen = (code.match(/[([{]/g) ?? []).length > (code.match(/[)\]}]/g) ?? []).length;
+  const isBlock = lines.some((line) => line.trimEnd().endsWith(":"));
+  return last.trim() !== "" && (isOpen || isBlock);
+}
+
+function makeToolbar(model, run) {
+  const rank = element("input", "rank");
+  Object.assign(rank, { type: "number", min: 0, max: model.get("world_size") - 1 });
+  const open = () => model.send({ action: "open", rank: Number(rank.value) });
+  const openIfChanged = () => rank.value !== "" && Number(rank.value) !== model.get("rank") && open();
+  rank.addEventListener("change", openIfChanged);
+  rank.addEventListener("keydown", (event) => event.key === "Enter" && rank.blur());
+  const mode = element("span", "mode");
+  mode.setAttribute("role", "status");
+  const steps = STEPS.map((command) => button("", () => run(command), capitalised(command)));
+  const interrupt = button("", () => model.send({ action: "interrupt" }), "Interrupt");
+  const leave = button("", () => model.send({ action: "close" }), "Quit");
+  const reopen = button("", open, "Open again");
+  const update = () => {
+    const isClosed = model.get("mode") === "closed";
+    if (document.activeElement !== rank) rank.value = model.get("rank");
+    mode.textContent = MODES[model.get("mode")];
+    mode.dataset.mode = model.get("mode");
+    for (const step of steps) step.disabled = !model.get("ready");
+    interrupt.disabled = isClosed || model.get("ready");
+    leave.hidden = isClosed;
+    reopen.hidden = !isClosed;
+  };
+  return [element("div", "toolbar", element("label", "", "pdb on rank ", rank), mode, ...steps, interrupt, leave, reopen), update];
+}
+
+function makePanes(model, run) {
+  const [source, stack, variables] = ["source", "stack", "locals"].map((name) => element("div", name));
+  const fileName = (file) => file.split("/").at(-1);
+  const update = () => {
+    const view = model.get("view");
+    if (!view.source) return [source, stack, variables].forEach((pane) => pane.replaceChildren());
+    const { file, first, current, lines } = view.source;
+    const rows = lines.map((text, index) => {
+      const number = first + index;
+      const isSet = view.breakpoints.includes(number);
+      const gutter = button("gutter", () => run(`${isSet ? "clear" : "break"} ${file}:${number}`), `${isSet ? "● " : ""}${number}`);
+      Object.assign(gutter, { title: `${isSet ? "Clear the" : "Set a"} breakpoint`, tabIndex: -1 });
+      const row = element("div", "line", gutter, element("span", "", text));
+      row.classList.toggle("dbgext-current", number === current);
+      row.classList.toggle("dbgext-breakpoint", isSet);
+      return row;
+    });
+    source.replaceChildren(...(rows.length ? rows : [`The rank cannot read ${file}.`]));
+    const frames = view.stack.map((frame, index) => {
+      const row = button(frame.own ? "frame" : "library", () => run(`frame ${index}`), `${frame.function}  ${fileName(frame.file)}:${frame.line}`);
+      row.title = frame.file;
+      row.classList.toggle("dbgext-current", index === view.selected);
+      return row;
+    });
+    stack.replaceChildren(...frames);
+    variables.replaceChildren(
+      ...Object.entries(view.locals).map(([name, value]) => element("div", "", element("b", "", name), ` = ${value}`)),
+    );
+    requestAnimationFrame(() => {
+      for (const pane of [source, stack]) {
+        const row = pane.querySelector(".dbgext-current");
+        if (row) pane.scrollTop = row.offsetTop - pane.clientHeight / 2 + row.clientHeight / 2;
+      }
+    });
+  };
+  return [element("div", "panes", source, element("div", "side", stack, variables)), update];
+}
+
+function makePrompt(model, run) {
+  const input = element("textarea", "input");
+  Object.assign(input, { rows: 1, spellcheck: false, placeholder: "where, up, p x, any statement. Tab completes." });
+  input.setAttribute("aria-label", "pdb command");
+  const hints = element("div", "hints");
+  let back = 0;
+  const set = (text) => {
+    input.value = text;
+    input.rows = text.split("\n").length;
+  };
+  input.addEventListener("input", () => {
+    input.rows = input.value.split("\n").length;
+    hints.textContent = "";
+  });
+  input.addEventListener("keydown", (event) => {
+    const before = input.value.slice(0, input.selectionStart);
+    const history = model.get("history");
+    if (event.key === "Enter" && (event.shiftKey || isUnfinished(input.value))) {
+      const line = before.split("\n").at(-1);
+      input.setRangeText(`\n${line.match(/^ */)[0]}${line.trimEnd().endsWith(":") ? "    " : ""}`, input.selectionStart, input.selectionEnd, "end");
+      input.rows += 1;
+    } else if (event.key === "Enter") {
+      run(input.value.trimEnd());
+      set("");
+      back = 0;
+      hints.textContent = "";
+    } else if (event.key === "Tab" && !event.shiftKey && /[\w.]$/.test(before)) {
+      model.send({ action: "complete", text: before });
+    } else if (event.key === "ArrowUp" && !before.includes("\n") && back < history.length) {
+      set(history.at(-++back));
+    } else if (event.key === "ArrowDown" && back > 0 && !input.value.slice(input.selectionStart).includes("\n")) {
+      set(--back ? history.at(-back) : "");
+    } else if (event.ctrlKey && !input.value && (event.key === "d" || event.key === "c")) {
+      model.send({ action: event.key === "d" ? "close" : "interrupt" });
+    } else {
+      return;
+    }
+    event.preventDefault();
+    event.stopPropagation();
+  });
+  const complete = ({ text, start, matches }) => {
+    if (!matches.length || input.value.slice(0, input.selectionStart) !== text) return;
+    let common = matches[0];
+    while (!matches.every((match) => match.startsWith(common))) common = common.slice(0, -1);
+    input.setRangeText(common, start, text.length, "end");
+    hints.textContent = matches.length > 1 ? matches.slice(0, 40).join("  ") : "";
+  };
+  return [element("div", "", element("label", "prompt", "(Pdb)", input), hints), input, complete];
+}
+
+function render({ model, el }) {
+  const run = (line) => model.send({ action: "run", line });
+  const [toolbar, updateToolbar] = makeToolbar(model, run);
+  const [panes, updatePanes] = makePanes(model, run);
+  const [prompt, input, complete] = makePrompt(model, run);
+  const warning = element("div", "warning");
+  const transcript = element("pre", "transcript");
+  transcript.setAttribute("role", "log");
+  const root = element("div", "console", toolbar, warning, panes, transcript, prompt);
+  root.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes Tab and Enter for itself.
+  el.append(root);
+
+  const updateState = () => {
+    updateToolbar();
+    warning.textContent = model.get("warning");
+    input.disabled = model.get("mode") === "closed";
+    root.dataset.ready = model.get("ready");
+  };
+  const updateTranscript = () => {
+    transcript.textContent = model.get("transcript");
+    requestAnimationFrame(() => (transcript.scrollTop = transcript.scrollHeight));
+  };
+  // The kernel asks whether a page still shows this console. Timers would not do: hidden tabs throttle them.
+  const onMessage = (message) => (message.ping ? model.send({ action: "pong" }) : complete(message));
+  const listeners = [
+    ...["rank", "mode", "ready", "warning"].map((name) => [`change:${name}`, updateState]),
+    ["change:transcript", updateTranscript],
+    ["change:view", updatePanes],
+    ["msg:custom", onMessage],
+  ];
+  for (const [event, listener] of listeners) model.on(event, listener);
+  [updateState, updateTranscript, updatePanes].forEach((update) => update());
+  model.send({ action: "pong" });
+  return () => listeners.forEach(([event, listener]) => model.off(event, listener));
+}
+
+export default { render };

@@ -1,0 +1,80 @@
+"""What each rank does over time: static bars, text, and a plotly figure to zoom in."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from dbgext.analysis.breakdown import ACTIVITIES, Timeline
+from dbgext.views.markup import render
+
+# In the order of ACTIVITIES, with Okabe and Ito's colours.
+_LABELS = ("compute", "waiting in collectives", "data loading", "other", "device idle")
+_COLOURS = ("#009e73", "#56b4e9", "#d55e00", "#f0e442", "#cccccc")
+_SIGNS = "█·D▒_"
+
+
+class _Bar(NamedTuple):
+    activity: int
+    first: int
+    slices: int
+
+
+def _bars(cells: list[int | None]) -> list[_Bar]:
+    bars, at = [], 0
+    for activity, run in itertools.groupby(cells):
+        length = len(list(run))
+        if activity is not None:
+            bars.append(_Bar(activity, at, length))
+        at += length
+    return bars
+
+
+def _used(timeline: Timeline) -> list[int]:
+    return [activity for activity in range(len(ACTIVITIES)) if any(activity in cells for cells in timeline.cells)]
+
+
+def as_html(timeline: Timeline) -> str:
+    rows = [(rank, _bars(cells)) for rank, cells in zip(timeline.ranks, timeline.cells, strict=True)]
+    return render(
+        "timeline", rows=rows, edges=timeline.edges_ms, used=_used(timeline), labels=_LABELS, colours=_COLOURS
+    )
+
+
+def as_text(timeline: Timeline) -> str:
+    width = len(str(max(timeline.ranks, default=0)))
+    lines = [
+        f"rank {rank:<{width}}  " + "".join(" " if cell is None else _SIGNS[cell] for cell in cells).rstrip()
+        for rank, cells in zip(timeline.ranks, timeline.cells, strict=True)
+    ]
+    legend = "   ".join(f"{_SIGNS[activity]} {_LABELS[activity]}" for activity in _used(timeline))
+    return "\n".join([*lines, f"{timeline.edges_ms[-1]:,.0f} ms in all.   {legend}"])
+
+
+def as_figure(timeline: Timeline) -> Any:
+    import plotly.graph_objects as go
+
+    step = timeline.edges_ms[1]
+    bars = [(rank, bar) for rank, cells in zip(timeline.ranks, timeline.cells, strict=True) for bar in _bars(cells)]
+    traces = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": _LABELS[activity],
+            "marker": {"color": _COLOURS[activity], "line": {"width": 0}},
+            "y": [f"rank {rank}" for rank, _ in own],
+            "base": [bar.first * step for _, bar in own],
+            "x": [bar.slices * step for _, bar in own],
+            "hovertemplate": "%{y}: %{base:.1f} to %{x:.1f} ms",
+        }
+        for activity in _used(timeline)
+        for own in [[(rank, bar) for rank, bar in bars if bar.activity == activity]]
+    ]
+    layout = {
+        "template": "none",
+        "barmode": "overlay",
+        "height": 130 + 26 * len(timeline.ranks),
+        "margin": {"t": 40, "b": 50, "l": 80, "r": 20},
+        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0},
+        "xaxis": {"title": {"text": "ms"}},
+        "yaxis": {"categoryorder": "array", "categoryarray": [f"rank {rank}" for rank in reversed(timeline.ranks)]},
+    }
+    return go.Figure({"data": traces, "layout": layout})
