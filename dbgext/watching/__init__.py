@@ -1,0 +1,1 @@
+"""Following a job over time: the watcher, the dashboard, and what the JupyterLab panel shows."""
