@@ -1,0 +1,5 @@
+import sys
+
+from dbgext.cli import main
+
+sys.exit(main())

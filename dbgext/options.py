@@ -1,0 +1,70 @@
+"""A verb's options are its method's parameters. These annotations make them flags of the magic and the command too."""
+
+import ast
+import functools
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, cast
+
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.limits import checked_duration
+from dbgext.protocol.ranksets import Ranks
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+VERBS: dict[str, Callable[..., Any]] = {}
+
+
+def verb(method: Method) -> Method:
+    """Make a method of Job a magic and a command as well."""
+
+    @functools.wraps(method)
+    def run(job: Any, /, *arguments: object, **options: object) -> Any:
+        return job._run(lambda: method(job, *arguments, **options))
+
+    VERBS[method.__name__] = run
+    return cast(Method, run)
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    metavar: str | None = None
+    parse: Callable[[str], object] = str
+    choices: tuple[str, ...] | None = None
+    is_positional: bool = False
+    repeats: bool = False
+    flags: tuple[str, ...] = ()  # In place of the parameter's name.
+
+
+def seconds(value: str | float) -> float:
+    try:
+        if 0 < float(value) < 1e7:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise DbgextError(f"{value!r} is no time span. Give a number of seconds above 0.")
+
+
+def keyword_arguments(pairs: Iterable[str], keywords: dict[str, object]) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise DbgextError(f"Cannot read the argument {pair!r}. Write it as key=value.")
+        try:
+            found[key] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            found[key] = text
+    try:
+        json.dumps(found | keywords)
+    except (TypeError, ValueError) as error:
+        raise DbgextError(f"A handler's arguments must be numbers, text, lists or dicts: {error}.") from None
+    return found | keywords
+
+
+VIA = Option("reach the whole job through this one rank, such as the near end of ssh -L", "HOST:PORT")
+RanksOption = Annotated[Ranks | None, Option("only these ranks, like 0-3,7", "RANKS")]
+DurationOption = Annotated[float, Option("seconds to measure for (default: 3, at most 60)", "S", checked_duration)]
+TimeoutOption = Annotated[float | None, Option("seconds for each rank to answer (default: 10)", "S", seconds)]
