@@ -1,0 +1,47 @@
+// Putting cells and outputs into notebooks.
+
+import { CodeCell } from "@jupyterlab/cells";
+import { type INotebookTracker, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import { REGISTRATION } from "./kernel";
+
+// The registry's own rule. A magic would expand `$x` and `{x}` in anything else, and a newline would start code.
+const JOB_NAME = /^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}$/;
+
+export function magic(verb: string, job?: string, rank?: number): string {
+  if (job !== undefined && !JOB_NAME.test(job)) throw new Error("That is not the name of a job.");
+  if (rank !== undefined && !(Number.isSafeInteger(rank) && rank >= 0)) throw new Error("That is not a rank.");
+  const words = [`%dist_${verb}`];
+  if (job !== undefined) words.push("--job", job);
+  if (rank !== undefined) words.push(verb === "pdb" ? "--rank" : "--ranks", String(rank));
+  return words.join(" ");
+}
+
+/** Below the active cell, or in it if it is empty. */
+export async function insertAndRun(panel: NotebookPanel, line: string): Promise<void> {
+  await panel.sessionContext.ready;
+  const notebook = panel.content;
+  const isLoaded = notebook.widgets.some((cell) => /^%(re)?load_ext dbgext/m.test(cell.model.sharedModel.source));
+  // That cell may not have been run in this kernel.
+  if (isLoaded) panel.sessionContext.session?.kernel?.requestExecute(REGISTRATION).done.catch(() => undefined);
+  const isEmpty = notebook.activeCell?.model.type === "code" && !notebook.activeCell.model.sharedModel.source;
+  if (!isEmpty) {
+    const index = notebook.activeCellIndex + 1;
+    notebook.model?.sharedModel.insertCell(index, { cell_type: "code", metadata: { trusted: true } });
+    notebook.activeCellIndex = index;
+  }
+  notebook.deselectAll();
+  notebook.activeCell?.model.sharedModel.setSource(isLoaded ? line : `%load_ext dbgext\n${line}`);
+  await NotebookActions.run(notebook, panel.sessionContext);
+}
+
+/** The dashboard's Pin button. The kernel's own way to add an output does not survive a reload of the page. */
+export function acceptPins(notebooks: INotebookTracker): void {
+  notebooks.widgetAdded.connect((_, { content }) => {
+    content.node.addEventListener("dbgext-pin", (event) => {
+      const cell = content.widgets.find((each) => each.node.contains(event.target as Node));
+      if (!(cell instanceof CodeCell)) return;
+      cell.model.outputs.add({ output_type: "display_data", data: (event as CustomEvent).detail, metadata: {} });
+      event.preventDefault();
+    });
+  });
+}
