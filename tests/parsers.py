@@ -1,0 +1,116 @@
+"""Each parser as a function of bytes that may refuse them and must not crash, with a valid input to start from.
+
+test_parsers.py runs them on seeded changes of that input, and fuzz.py under atheris.
+"""
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+
+from dbgext import DbgextError
+from dbgext.job import Job
+from dbgext.protocol.addresses import expand_hosts
+from dbgext.protocol.ranksets import format_ranks, parse_ranks
+from dbgext.protocol.replies import Answer, Replies
+from dbgext.protocol.wire import WireError, parse_head
+from dbgext.sources import stack_text
+from dbgext.sources.dump_files import try_to_read
+from dbgext.sources.dumps import DumpSource
+from dbgext.sources.snapshot_file import SnapshotFile
+from tests.harness import TESTS
+from tests.simulation import Call, Run, in_step
+from tests.test_traces import trace
+
+_GROUPS = [[0, 1, 2], [0, 1]]
+_STEPS = [
+    (Call(0, "all_reduce"), None),
+    (Call(1, "send", peer=1), 0),
+    (Call(1, "gather"), None),
+    (Call(0, "barrier"), None),
+]
+_PROGRAMS = in_step(_GROUPS, _STEPS)
+_PROGRAMS[2].pop()
+DUMPS = Run(_GROUPS, _PROGRAMS).dumps(ahead=1)
+
+
+def http(data):
+    with contextlib.suppress(WireError):
+        head = parse_head(data)
+        assert head is None or head.body_start <= len(data)
+
+
+def rank_sets(data):
+    with contextlib.suppress(DbgextError):
+        if len(ranks := parse_ranks(data.decode(errors="replace"))) < 10_000:
+            assert parse_ranks(format_ranks(ranks)) == ranks
+
+
+def host_lists(data):
+    with contextlib.suppress(DbgextError):
+        assert all(host and "[" not in host for host in expand_hosts(data.decode(errors="replace")))
+
+
+def stack_texts(data):
+    for parse in (stack_text.from_faulthandler, stack_text.from_py_spy):
+        assert all(thread["frames"] for thread in parse(data.decode(errors="replace")))
+
+
+class _InThisProcess:
+    """Dumps without the worker processes, where a fuzzer could see no coverage."""
+
+    name, is_live = "dumps", False
+
+    def __init__(self, paths):
+        self._paths = paths
+
+    def ask(self, _handler, params, *_):
+        replies = Replies(world_size=len(self._paths))
+        for rank, path in enumerate(self._paths):
+            if isinstance(dump := try_to_read(path, params.get("last"), False, lambda _: None), str):
+                replies.failures[rank] = dump
+            else:
+                body = {"communication": {"recorders": [dump]}, "status": {"state": "dumped", "path": str(path)}}
+                replies.answers.append(Answer(rank, "", None, body))
+        return replies
+
+
+def dumps(data):
+    """One rank's JSON dump beside its peers' sound ones, through to the text of each verb."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DbgextError):
+        paths = [Path(folder, f"rank_{rank}") for rank in DUMPS]
+        for rank, path in enumerate(paths):
+            path.write_bytes(json.dumps(DUMPS[rank]).encode() if rank else data.lstrip(b"\x80"))
+        job = Job(_InThisProcess(paths), 10)
+        for result in (job.heatmap(), job.collectives()):
+            assert str(result)
+            result.to_json()
+
+
+def traces(data):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DbgextError):
+        Path(folder, "a.json").write_bytes(data)
+        Path(folder, "b.json").write_bytes(trace(1, steps=3))
+        profile = Job(DumpSource(folder), 10).profile(output=Path(folder, "merged"))
+        assert str(profile)
+        profile.to_json()
+
+
+def snapshots(data):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DbgextError):
+        (path := Path(folder, "snapshot.zip")).write_bytes(data)
+        snapshot = SnapshotFile(str(path))
+        for name in snapshot.manifest.parts:
+            with contextlib.suppress(DbgextError):
+                snapshot.read(name)
+
+
+SAMPLES = {
+    http: b"POST /handler/ping HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}",
+    rank_sets: b"0-3,7, 12 - 40",
+    host_lists: b"gpu[01-03,7].x,r[1-2]n[1-2],fd00::1",
+    stack_texts: b'Thread 0x1f:\n  File "a.py", line 3 in b\nThread 7 (gil): "a"\n    f (a.py:1)\n',
+    dumps: json.dumps(DUMPS[0]).encode(),
+    traces: trace(0, steps=3),
+    snapshots: (TESTS / "snapshots/version-1.zip").read_bytes(),
+}

@@ -1,0 +1,96 @@
+"""The docs cannot drift: their reference is the help itself, their links lead somewhere, and their commands run."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+from dbgext import cli
+from dbgext.protocol.registry import Registry
+from tests.harness import PREAMBLE, ROOT
+from tests.simulation import Call, Run, write
+from tests.test_start_up import free_port
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+# It has the names that the docs' examples use, and moves, so that it can be profiled.
+TRAIN = """
+def train_step(batch):
+    loss = model(batch).sum()
+    time.sleep(0.05)
+    dist.all_reduce(loss.detach())
+
+dist.init_process_group("gloo")
+model = torch.nn.Linear(2, 1)
+optimizer = type("Optimizer", (), {"param_groups": [{"lr": 0.1}]})
+print("READY", flush=True)
+while True:
+    train_step(torch.ones(2))
+"""
+
+
+def reference():
+    """From what `--help` is made of, since its layout differs between Pythons."""
+    sections = []
+    for name, parser in cli.build_parser()._subparsers._group_actions[0].choices.items():
+        rows = []
+        for action in parser._actions[1:]:
+            value = "" if action.nargs == 0 else action.metavar or "\\|".join(action.choices or [action.dest.upper()])
+            rows.append(f"| `{' '.join(filter(None, [', '.join(action.option_strings), value]))}` | {action.help} |\n")
+        own = [row for row in rows if not row.startswith(("| `--job ", "| `--via ", "| `--json`"))]
+        table = f"\n| Option | Meaning |\n|---|---|\n{''.join(own)}" if own else ""
+        sections.append(f"### {name}\n\n{parser.description}\n{table}")
+    return "## Reference\n\nThe verbs that ask a job also take `--job`, `--via` and `--json`.\n\n" + "\n".join(sections)
+
+
+def test_the_reference_is_the_help():
+    page = ROOT / "docs/verbs.md"
+    expected = page.read_text().partition("## Reference")[0] + reference()
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(expected)
+    assert page.read_text() == expected, "renew it with UPDATE_DOCS=1"
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+
+
+def test_benchmarks_import():
+    imports = [f"import benchmarks.{path.stem}" for path in ROOT.glob("benchmarks/*.py")]
+    done = subprocess.run([sys.executable, "-c", "\n".join(imports)], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_commands_run(jobs, shell, monkeypatch):
+    blocks = [block for page in sorted(PAGES) for block in re.findall(r"```\w*\n(.*?)```", page.read_text(), re.DOTALL)]
+    lines = dict.fromkeys(line for block in blocks for line in block.splitlines() if re.match("dbgext |%dist_", line))
+    commands = [re.sub(r"\s+#.*", "", line) for line in lines if "…" not in line]  # That marks a synopsis.
+    monkeypatch.chdir(jobs.folder)
+    monkeypatch.setenv("HOME", str(jobs.folder))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    for folder in (".cache/torch", "logs/node1"):
+        write(jobs.folder / folder, Run([[0, 1]], {0: [Call(0, "barrier")], 1: []}).dumps())
+    jobs.write(PREAMBLE + TRAIN)
+    running = jobs.spawn(shlex.split(commands[0]), env={"PET_MASTER_PORT": str(free_port())}).wait_for_log("READY", 4)
+    registry = Registry(jobs.registry)
+    port = registry.processes(registry.names()[0])[0].port
+
+    for command in commands[1:]:
+        if re.match(r"dbgext (run|watch|call) ", command):  # test_watch and test_extending run the like of these.
+            cli.build_parser().parse_args(shlex.split(command)[1:])
+        elif command.startswith("%dist_pdb") and " -c " not in command:
+            cli.build_parser().parse_args(["pdb", *shlex.split(command)[1:]])  # test_lab has the widget.
+        elif command.startswith("%"):
+            assert shell.value(command) is not None, command
+        else:
+            text = command.replace("localhost:9740", f"127.0.0.1:{port}")
+            done = subprocess.run(["sh", "-c", text], input="", capture_output=True, text=True, timeout=90)
+            assert (done.returncode, done.stderr) == (0, ""), command
+    assert running.process.poll() is None

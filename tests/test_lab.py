@@ -1,0 +1,106 @@
+"""The magics and the pdb widget in JupyterLab, and the terminal console in a terminal.
+
+With SCREENSHOTS set to a folder, the browser tests leave their pictures there.
+"""
+
+import re
+import shlex
+import subprocess
+
+from playwright.sync_api import expect
+
+from dbgext.consoles.page import PAGE_LEASE_S
+from tests.harness import DBGEXT, ROOT, TESTS, line_of, need_program, wait_for
+from tests.lab import browser_page, enter, open_notebook, screenshot
+from tests.test_console import LOOP, moves
+
+
+def test_from_the_heatmap_to_a_variable_in_the_culprit(jobs):
+    script = jobs.write((ROOT / "dbgext/demos/mismatch.py").read_text())
+    jobs.start(script, 4, torchrun=True).wait_until_hung()
+    with browser_page(height=1220) as page:
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        open_notebook(jobs, page, ["%load_ext dbgext\n%dist_stacks", "%dist_heatmap", "%dist_pdb --rank 2"])
+        expect(page.locator(".js-plotly-plot .heatmaplayer image").first).to_be_visible()
+        expect(page.locator(".js-plotly-plot").first).to_contain_text("culprit ▶ 2")
+        console = page.locator(".dbgext-console")
+        expect(console.locator(".dbgext-source .dbgext-current")).to_contain_text("dist.all_gather(parts, metric)")
+        prompt, transcript = console.get_by_label("pdb command"), console.get_by_role("log")
+        prompt.press_sequentially("p conf")
+        prompt.press("Tab")
+        expect(prompt).to_have_value("p config")
+        prompt.press("Enter")
+        expect(transcript).to_contain_text("{'metrics': 'gather'}")
+        page.evaluate("document.querySelector('.jp-WindowedPanel-outer').scrollTop = 0")
+        screenshot(page.locator(".jp-NotebookPanel-notebook"), "lab")
+
+        prompt.press("ArrowUp")
+        expect(prompt).to_have_value("p config")
+        enter(console, "print('<b>' + 'bold</b>')")
+        expect(transcript).to_contain_text("<b>bold</b>")
+        console.get_by_label("pdb on rank").fill("0")
+        console.get_by_label("pdb on rank").press("Enter")
+        expect(transcript).to_contain_text("--- rank 0 ---")
+        expect(console.locator(".dbgext-locals")).to_contain_text("'reduce'")
+        assert errors == []
+
+
+def test_stepping_with_buttons_through_a_reload_and_a_closed_tab(jobs):
+    job = jobs.start(LOOP).wait_for_log("READY")
+    with browser_page() as page:
+        open_notebook(jobs, page, ["%load_ext dbgext\n%dist_pdb --rank 1", "%dist_diagnose"], "JupyterLab Dark")
+        console = page.locator(".dbgext-console")
+        current = console.locator(".dbgext-source .dbgext-current")
+        expect(console.get_by_role("status")).to_have_text("stopped")
+        console.locator(".dbgext-gutter", has_text=re.compile(f"^{line_of(job.script, '# call')}$")).click()
+        expect(console.locator(".dbgext-breakpoint")).to_contain_text("# call")
+        for button, line in [("Continue", "# call"), ("Step", "def scale"), ("Next", "# in scale")]:
+            console.get_by_role("button", name=button, exact=True).click()
+            expect(console.get_by_role("log")).to_contain_text(re.compile(rf"{button.lower()}\n(.*\n)*-> .*{line}"))
+            expect(current).to_contain_text(line)
+        expect(console.locator(".dbgext-locals")).to_contain_text("factor = 2")
+        console.get_by_role("button", name="train train.py").click()
+        expect(current).to_contain_text("# call")
+        for key in [*"for i in 6, 7:", "Enter", *"print(i * i)", "Enter", "Enter"]:
+            console.get_by_label("pdb command").press(key.replace(" ", "Space"))
+        expect(console.get_by_role("log")).to_contain_text("36\n49")
+        screenshot(page, "stepping")
+
+        page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+        page.reload()
+        expect(console.get_by_role("log")).to_contain_text("36\n49")
+        enter(console, "p 'still', stop")
+        expect(console.get_by_role("log")).to_contain_text("('still', 0)")
+    wait_for(lambda: "paused" not in set(job.connect().ranks().df["state"]), "the rank to resume", PAGE_LEASE_S + 15)
+    moves(job)
+
+
+def test_the_wait_graph_is_drawn(jobs):
+    verdict = jobs.start(TESTS / "zoo/transitive_tp_dp.py", 4).wait_until_hung()
+    with browser_page(height=500) as page:
+        page.set_content(verdict._repr_html_())
+        boxes = {name: page.locator(".box", has_text=f"rank {name}").bounding_box()["x"] for name in "023"}
+        assert boxes["0"] < boxes["2"] < boxes["3"]
+        expect(page.locator(".culprit text")).to_have_text("rank 3")
+        screenshot(page.locator(".dbgext"), "verdict")
+
+
+def test_the_terminal_console_has_completion_and_history(jobs):
+    job = jobs.start(LOOP).wait_for_log("READY")
+    tmux = [need_program("tmux"), "-S", str(jobs.folder / "tmux")]
+    jobs.spawn([*tmux, "new-session", "-d", shlex.join([*DBGEXT, "pdb"]) + "; echo left; read line"]).finish()
+
+    def type_and_see(keys, text, count=1):
+        subprocess.run([*tmux, "send-keys", *keys], check=True)
+        screen = lambda: subprocess.check_output([*tmux, "capture-pane", "-p"], text=True)  # noqa: E731
+        wait_for(lambda: screen().count(text) >= count, screen, timeout=20)
+
+    type_and_see([""], "(Pdb)")
+    type_and_see(["p scal", "Tab"], "p scale")
+    type_and_see(["(21)", "Enter"], "42\n(Pdb)")
+    type_and_see(["Up", "Enter"], "42\n(Pdb)", 2)
+    type_and_see(["print('sleep' + 'ing') or time.sleep(999)", "Enter"], "sleeping")
+    type_and_see(["C-c"], "Interrupted.\n(Pdb)")
+    type_and_see(["C-d"], "left")
+    moves(job)
