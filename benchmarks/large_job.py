@@ -1,0 +1,73 @@
+"""Each verb on 10,000 and 100,000 simulated ranks, as a whole process, and the heatmap in Chromium.
+
+The ranks and their relays share this machine's cores with the client, so the timeout is long.
+"""
+
+import json
+import os
+import sys
+import time
+
+from plotly.offline import get_plotlyjs
+
+from benchmarks.timing import measured, report, scratch_jobs
+from tests.harness import DBGEXT
+from tests.lab import browser_page
+from tests.simulated_ranks import simulated_job
+
+SIZES = [int(size) for size in os.environ.get("SIZES", "10000 100000").split()]
+TARGETS = {"stacks": (20, 1000), "diagnose": (30, 2000)}
+
+
+def answers(culprit, size):
+    return {
+        "stacks": f"Rank {culprit} is at data.py:77",
+        "diagnose": f"all other ranks wait for rank {culprit}, which is blocked in queue.get (data.py:77)",
+        "heatmap": f"rank {culprit} ",
+        "collectives": f"missing on rank {culprit}",
+        "ranks": f"Ranks 0-{size - 1}: running",
+    }
+
+
+def draw(path):
+    with browser_page() as page:
+        began = time.perf_counter()
+        page.goto(path.as_uri())
+        page.wait_for_selector(".hm image", state="attached")
+        took = time.perf_counter() - began
+        assert "culprit" in page.inner_text("body")
+    size = (len(path.read_bytes()) - len(get_plotlyjs().encode())) / 1e6
+    report("its heatmap in Chromium", f"{took:.2f} s, {size:.2f} MB beside plotly", "2 s, 2 MB", took <= 2 and size < 2)
+
+
+def main(verbs):
+    figures = {}
+    for size in SIZES:
+        with scratch_jobs() as jobs, simulated_job("hung", size, size // 3):
+            first = measured([*DBGEXT, "jobs", "--json"])
+            assert json.loads(first[2])["rows"][0]["ranks"] == size
+            print(f"jobs, {size:,} ranks: {first[0]:.1f} s to index them, then {measured([*DBGEXT, 'jobs'])[0]:.1f} s")
+            for verb in verbs:
+                options = ["--output", jobs.folder / "heatmap.html"] * (verb == "heatmap")
+                took, memory, text = measured([*DBGEXT, verb, "--job", "large", "--timeout", 50, *options])
+                assert answers(size // 3, size)[verb] in text, text
+                figures[verb, size], figure = (took, memory), f"{took:.1f} s, {memory:.0f} MB"
+                if size == 100_000 and (target := TARGETS.get(verb)):
+                    is_met = took <= target[0] and memory <= target[1]
+                    report(f"{verb}, {size:,} ranks", figure, f"{target[0]} s, {target[1]} MB", is_met)
+                else:
+                    print(f"{verb}, {size:,} ranks: {figure}", flush=True)
+            if size == SIZES[-1] and "heatmap" in verbs:
+                draw(jobs.folder / "heatmap.html")
+    for verb in verbs if SIZES[-1] == 10 * SIZES[0] else []:
+        growth = [large / small for small, large in zip(*(figures[verb, size] for size in SIZES), strict=True)]
+        report(
+            f"{verb}, ten times the ranks",
+            "{:.1f}× the time, {:.1f}× the memory".format(*growth),
+            "12×",
+            max(growth) <= 12,
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(answers(0, 1)))

@@ -1,0 +1,72 @@
+"""The merge and the analysis on digests alone, without sockets: what the notebook's machine pays for a large job.
+
+Relays' answers are made beforehand, as they would be on the job's hosts.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+
+from dbgext import diagnosis
+from dbgext.protocol import relaying
+from dbgext.protocol.collector import paused_collector
+from dbgext.protocol.replies import Answer, Replies
+from dbgext.results.stacks import Stacks
+from dbgext.sources import survey
+from tests import large_jobs
+
+SIZES = os.environ.get("SIZES", "100000 1000000").split()
+
+
+def relay_answers(job, of):
+    for first in range(0, job.size, relaying.MOST_BEHIND_A_RELAY):
+        merged = Replies()
+        for rank in range(first, min(first + relaying.MOST_BEHIND_A_RELAY, job.size)):
+            merged.add_answer(Answer(rank, "", None, {"facts": job.facts(rank, of)}))
+        yield json.dumps(relaying.pack(merged))
+
+
+def surveyed(job, of, texts):
+    def ask(handler, params, ranks):
+        replies = Replies(world_size=job.size)
+        for text in texts if handler == "digest" else []:
+            relaying.take(replies, Answer(0, "", None, json.loads(text)))
+        for rank in ranks or []:
+            replies.add_answer(Answer(rank, "", None, large_jobs.answer(job, rank, handler, params)))
+        return replies
+
+    with paused_collector():
+        replies = survey.stacks(ask, {}) if of == "stacks" else survey.look(ask, {"last": 256})
+    replies.likeness |= {"hosts": [f"node{rank // 8}" for rank in range(job.size)], "pids": [None] * job.size}
+    return replies
+
+
+def measure(size):
+    job = large_jobs.HungJob(size, size // 3)
+    for of in ("stacks", "look"):
+        texts = list(relay_answers(job, of))
+        began = time.perf_counter()
+        replies = surveyed(job, of, texts)
+        merged = time.perf_counter()
+        if of == "stacks":
+            assert str(Stacks(replies, False, False)).startswith(f"Rank {job.culprit} is at data.py")
+        else:
+            verdict = diagnosis.assess(lambda *_, replies=replies: replies, None, True)[0].judge()
+            assert (verdict.state, verdict.culprits) == ("hung", [job.culprit])
+        print(
+            f"{'stacks' if of == 'stacks' else 'diagnose'}, {size:,} ranks: {sum(map(len, texts)) / 1e6:.1f} MB from "
+            f"{len(texts):,} relays, merge {merged - began:.1f} s, analysis {time.perf_counter() - merged:.1f} s, "
+            f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        measure(int(sys.argv[1]))
+    else:
+        for size in SIZES:
+            subprocess.run([sys.executable, "-m", "benchmarks.million", size], check=True)
