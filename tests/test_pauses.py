@@ -21,7 +21,8 @@ RAISING = PAUSING.format("assert secret != 11, 'bad batch'")
 @pytest.mark.parametrize("call", ["secret == 11 and breakpoint()", "dist.breakpoint(rank=1)"])
 def test_a_breakpoint_waits_for_a_console_and_is_no_fault(call, jobs):
     job = jobs.start(PAUSING.format(call)).wait_for_log("Connect with: dbgext pdb --job job0 --rank 1")
-    assert job.log.count("\n") - job.log.count("Warning") * 2 - job.log.count("[Gloo]") <= 1
+    lines_from_torch = job.log.count("Warning") * 2 + job.log.count("[Gloo]") + job.log.count("[c10d]")
+    assert job.log.count("\n") - lines_from_torch <= 1
     assert list(job.connect().ranks().df["state"]) == ["running", "paused"]
     verdict = job.connect().diagnose()
     assert (verdict.state, verdict.culprits, verdict.cause) == ("healthy", [], None)

@@ -13,6 +13,7 @@ from dbgext.analysis.waits import Strength
 from dbgext.protocol.places import own_frame
 
 _MAX_UNSEEN_UNITS = 32
+_HEARTBEAT_SLACK_S = 1.0  # A silence may have begun this long before the heartbeat noticed.
 
 
 @dataclass(eq=False)
@@ -60,6 +61,9 @@ class FaultFinder:
         for fault in faults:
             if fault.suspects:  # Ranks that still communicate are not stuck, however unclear one look at them is.
                 fault.stood = min(fault.stood, max(self._graph.waits.idle[rank] for rank in fault.suspects))
+            for rank in filter(self._fell_silent_meanwhile, fault.culprits | fault.suspects):
+                if (silent := self._look.rank[rank].silent) < pace.FLOOR_S:  # It may speak in the next look.
+                    fault.stood = min(fault.stood, silent)
         return faults
 
     def _mismatches(self) -> Iterable[Fault]:
@@ -175,7 +179,7 @@ class FaultFinder:
         """Whether a rank may be waiting for another, for all that we know."""
         row = self._look.rank[rank]
         if row.state == "gil_held":  # Calls into a stuck device do not always release the GIL.
-            return any(
+            return self._fell_silent_meanwhile(rank) or any(
                 op.kind != "init" and getattr(op.item, "backend", "gloo") != "gloo"
                 for op in self._graph.waiting_for([rank])
             )
@@ -188,6 +192,15 @@ class FaultFinder:
         ):
             return False
         return (not row.has_record and row.state != "exited") or self._may_be_innocent(rank)
+
+    def _fell_silent_meanwhile(self, rank: int) -> bool:
+        """Whether the GIL was taken after the others began to wait, and not by the main thread, which may wait too."""
+        row = self._look.rank[rank]
+        if row.state != "gil_held" or not row.silent:  # Only a sidecar knows since when.
+            return False
+        main = self._look.main_thread.get(rank)
+        is_late = any(op.age > row.silent + _HEARTBEAT_SLACK_S for op in self._graph.waiting_for([rank]))
+        return is_late and not (main and main.holds_gil)
 
     def _may_be_innocent(self, rank: int) -> bool:
         row = self._look.rank[rank]

@@ -217,12 +217,10 @@ class Assessment:
         if unseen:
             notes.insert(0, Finding(f"{name_ranks(unseen)} {explain.activity(look, unseen)}", next_step="%dist_ranks"))
             if idle > _NOTABLE_WAIT_S:
-                notes[
-                    0
-                ].remedy = f"Whether {name_ranks(unseen)} {verb(unseen, 'waits', 'wait')} for another would settle it."
-                return Judgement(
-                    "unknown", f"UNKNOWN: no rank that can be seen is waiting, but {notes[0].summary}.", notes
-                )
+                note, waits = notes[0], verb(unseen, "waits", "wait")
+                note.remedy = f"Whether {name_ranks(unseen)} {waits} for another would settle it."
+                seen = "no wait is sure to be a hang yet" if self.faults else "no rank that can be seen is waiting"
+                return Judgement("unknown", f"UNKNOWN: {seen}, but {note.summary}.", notes)
         if not look.is_live:
             return self._nothing_pending(notes)
         if straggler := self.straggler:

@@ -1,11 +1,13 @@
 """The named handlers, each served at `POST /handler/NAME`."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
 
 from dbgext.protocol.errors import DbgextError, RefusedError
 from dbgext.protocol.replies import Json
+from dbgext.sidecar.agent_link import PATIENCE_S
 from dbgext.sidecar.digests import Digests
 from dbgext.sidecar.holds import Holder
 from dbgext.sidecar.measurements import Measurements
@@ -54,7 +56,7 @@ class Handlers:
     def _call_by_name(self, params: Json) -> Json:
         if params["name"] in self._by_name:
             return {"value": self.call(params["name"], params["arguments"] | {"timeout": params["timeout"]})}
-        return self._forward("call", params, patient=True)
+        return self._forward("call", params, patience=math.inf)
 
     def _look(self, parts: tuple[str, ...], params: Json) -> Json:
         """The state of the process always; each other part, or why it is missing."""
@@ -75,12 +77,12 @@ class Handlers:
         self._rank.refresh(deadline - time.monotonic())
         return body | {"status": self._rank.status()}
 
-    def _forward(self, handler: str, params: Json, patient: bool = False) -> Json:
-        return self._rank.ask(handler, params | {"rank": self._rank.process.rank}, params["timeout"], patient)[0]
+    def _forward(self, handler: str, params: Json, patience: float = PATIENCE_S) -> Json:
+        return self._rank.ask(handler, params | {"rank": self._rank.process.rank}, params["timeout"], patience)[0]
 
     def _run_code(self, handler: str, params: Json) -> Json:
         self._require_write_access(handler.partition("_")[0])
-        return self._forward(handler, params, patient=handler == "eval")
+        return self._forward(handler, params, patience=math.inf if handler == "eval" else PATIENCE_S)
 
     def _open_console(self, params: Json) -> Json:
         self._require_write_access("pdb")

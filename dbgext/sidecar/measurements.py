@@ -1,6 +1,7 @@
 """The handlers that measure a rank over time: profiles, samples, wait counters, and where its time goes."""
 
 import base64
+import math
 import os
 import re
 import threading
@@ -35,7 +36,7 @@ class Measurements:
 
     def _profile(self, params: Json) -> Json:
         # Patient: torch holds the GIL while it writes the trace.
-        result, trace = self._rank.ask("profile", params, params["timeout"], patient=True)
+        result, trace = self._rank.ask("profile", params, params["timeout"], patience=math.inf)
         return result | {"trace": base64.b64encode(trace).decode()}
 
     def _cancel(self, params: Json) -> Json:

@@ -13,7 +13,7 @@ from dbgext.protocol.registry import Process
 from dbgext.protocol.replies import Json
 from dbgext.protocol.text import duration
 from dbgext.sidecar import process_state, setup
-from dbgext.sidecar.agent_link import BEAT_S, AgentLink, AgentSilentError
+from dbgext.sidecar.agent_link import BEAT_S, PATIENCE_S, AgentLink, AgentSilentError
 from dbgext.sidecar.history import History
 from dbgext.sidecar.pyspy import PySpy
 from dbgext.sidecar.recorders import with_recorders
@@ -34,12 +34,12 @@ class Rank:
     scratch: str | None = None  # The agent's latest temporary folder.
     _one_dump: threading.Lock = field(default_factory=threading.Lock)  # It bounds our memory and the rank's pause.
 
-    def ask(self, handler: str, params: Json, timeout: float, patient: bool = False) -> tuple[Json, bytes]:
+    def ask(self, handler: str, params: Json, timeout: float, patience: float = PATIENCE_S) -> tuple[Json, bytes]:
         if self.is_attached:
             raise RefusedError("it was attached to, and has no agent. That needs a job started with `dbgext run`", 403)
         with contextlib.suppress(AgentSilentError):
             if not process_state.is_stopped(self.process.pid):
-                return self.agent.ask(handler, params, timeout, patient)
+                return self.agent.ask(handler, params, timeout, patience)
         reasons = {
             "stopped": "it is stopped by a signal. `kill -CONT` resumes it",
             "exiting": "it is exiting, or has exited",
@@ -160,8 +160,10 @@ class Rank:
         return threads
 
     def communication(self, timeout: float, last: int | None, raw: bool) -> Json:
+        # The dump holds the GIL, for seconds if the ring is large. On a broken device it never ends.
+        patience = max(PATIENCE_S, timeout / 2)
         with self._one_dump:
-            result = with_recorders(*self.ask("communication", {"last": last}, timeout), last, raw)
+            result = with_recorders(*self.ask("communication", {"last": last}, timeout, patience), last, raw)
         gc.collect()  # It empties Python's free lists, whose few objects would keep all of the dump's memory in use.
         stacks = (stack for recorded in result["recorders"] for stack in recorded["stacks"])
         add_source_lines((frame for stack in stacks for frame in stack), self.process.pid)
