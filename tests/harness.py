@@ -100,6 +100,7 @@ class Jobs:
 
     def __init__(self, folder):
         self.folder, self.registry = folder, folder / "registry"
+        self.dbgext = DBGEXT  # The command that `start` uses.
         self._started = []
 
     def write(self, source, name="train.py"):
@@ -113,7 +114,7 @@ class Jobs:
             script = self.write(PREAMBLE + textwrap.dedent(script), f"train{len(self._started) or ''}.py")
         launcher = [*TORCHRUN, "--nproc-per-node"] if torchrun else [sys.executable, TESTS / "fork_launcher.py"]
         name = name or f"job{len(self._started)}"
-        command = [*DBGEXT, "run", "--name", name, *options, "--", *launcher, nproc, script, *arguments]
+        command = [*self.dbgext, "run", "--name", name, *options, "--", *launcher, nproc, script, *arguments]
         return self.spawn(command, env=env, name=name, script=script)
 
     def spawn(self, command, *, env=None, name=None, script=None, **popen):
