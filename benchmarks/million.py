@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from dbgext import diagnosis
+from dbgext.gathering import diagnosis
 from dbgext.protocol import relaying
 from dbgext.protocol.collector import paused_collector
 from dbgext.protocol.replies import Answer, Replies

@@ -6,6 +6,7 @@ Every rank imports this module, so it loads nothing until a function is called.
 from __future__ import annotations
 
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.version import __version__ as __version__
 
 TYPE_CHECKING = False  # Spares each Python process under `dbgext run` the import of typing.
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
     Function = TypeVar("Function", bound=Callable[..., object])
 
-__version__ = "0.1.0"
 __all__ = ["DbgextError", "connect", "demo", "handler", "jobs", "start"]
 
 
@@ -49,9 +49,10 @@ def jobs(ended: bool = False) -> Table:
 
 def demo(scenario: str = "mismatch", *, stop: bool = False) -> Job | None:
     """Start a real 4-rank job with a fault and connect to it. It ends with `stop`, or with this process."""
-    from dbgext import demo_job
+    from dbgext.frontends.demo import Demo
+    from dbgext.job import Job
 
-    return demo_job.start(scenario, stop=stop)
+    return Demo(Job.connect).start(scenario, stop=stop)
 
 
 def start(name: str | None = None, *, bind: str | None = None, read_only: bool = False) -> None:
@@ -73,6 +74,7 @@ def handler(function: Function) -> Function:
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
-    from dbgext.magics import register
+    from dbgext.frontends import magics
+    from dbgext.job import Job
 
-    register(shell)
+    magics.register(shell, Job)

@@ -1,149 +1,28 @@
 # PYTHON_ARGCOMPLETE_OK
-"""The `dbgext` command. `run` and `attach` need only the standard library, so the rest is imported late."""
+"""The entry point of the `dbgext` command."""
+
+from __future__ import annotations
 
 import argparse
-import contextlib
-import gc
-import io
-import os
-import shlex
 import sys
+from typing import TYPE_CHECKING
 
-from dbgext import __version__
-from dbgext.protocol.collector import paused_collector
-from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.text import printable
-from dbgext.watching import plan
+from dbgext.frontends import command_line
 
-_RUN_SUMMARY = "Run a job's command with every rank open to dbgext."
-_ATTACH_SUMMARY = "Put sidecars beside ranks that already run on this host."
+if TYPE_CHECKING:
+    from dbgext.job import Job
 
 
 def main(arguments: list[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    try:
-        if arguments[:1] == ["run"]:
-            return _run(arguments[1:])
-        if arguments[:1] == ["attach"]:
-            return _attach(arguments[1:])
-        if arguments == ["--version"]:
-            print(f"dbgext {__version__}")
-            return 0
-        return _client(arguments)
-    except DbgextError as error:
-        print(f"dbgext: {printable(str(error))}", file=sys.stderr)
-        return getattr(error, "exit_status", 1)
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # Into `head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-
-
-def _add_run_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--name", help="the job's name; give the same on every host (default: from the script)")
-    parser.add_argument("--bind", metavar="ADDRESS", help="where the sidecars listen (default: loopback on one host)")
-    parser.add_argument("--read-only", action="store_true", help="refuse pdb, eval and locals")
-    parser.add_argument("--post-mortem", action="store_true", help="hold a rank that raises, for a console")
-    parser.add_argument(
-        "--hold", type=float, default=600, metavar="S", help="how long --post-mortem holds (default: 600)"
-    )
-    parser.add_argument("--watch", action="store_true", help="report each hang on stderr, and save a snapshot of it")
-    parser.add_argument("--on-hang", metavar="COMMAND", help=f"with --watch: {plan.ON_HANG_HELP}")
-    parser.add_argument("--output", metavar="FOLDER", help=f"with --watch: {plan.OUTPUT_HELP}")
-    parser.add_argument("--after", type=float, metavar="S", help=f"with --watch: {plan.AFTER_HELP}")
-    parser.add_argument(
-        "command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as torchrun and its arguments"
-    )
-
-
-def _run(arguments: list[str]) -> int:
-    from dbgext import launch
-
-    parser = argparse.ArgumentParser(prog="dbgext run", description=_RUN_SUMMARY, allow_abbrev=False)
-    _add_run_options(parser)
-    given = parser.parse_args(arguments)
-    if not (command := given.command[1:] if given.command[:1] == ["--"] else given.command):
-        raise DbgextError("There is no command to run. Example: dbgext run -- torchrun --nproc-per-node 4 train.py")
-    if not 0 < given.hold < 1e7:
-        raise DbgextError("--hold takes a number of seconds above 0.")
-    hold = given.hold if given.post_mortem else None
-    if not given.watch and (given.on_hang, given.output, given.after) != (None, None, None):
-        raise DbgextError("--on-hang, --output and --after are for the watcher. Add --watch.")
-    if given.after is not None and not 0 < given.after < 1e7:
-        raise DbgextError("--after takes a number of seconds above 0.")
-    environment = launch.job_environment(given.name, given.bind, given.read_only, hold)
-    if given.watch:
-        launch.leave_watcher(plan.Plan(given.on_hang, given.output or ".", given.after).checked(), environment)
-    launch.run(command, environment)
-
-
-def _add_attach_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--name", help="the job's name; give the same on every host (default: from the script)")
-    parser.add_argument("--bind", metavar="ADDRESS", help="where the sidecars listen (default: loopback on one host)")
-    parser.add_argument(
-        "pids", nargs="*", type=int, metavar="PID", help="the ranks (default: all of yours on this host)"
-    )
-
-
-def _attach(arguments: list[str]) -> int:
-    from dbgext.attach import attach
-
-    parser = argparse.ArgumentParser(prog="dbgext attach", description=_ATTACH_SUMMARY, allow_abbrev=False)
-    _add_attach_options(parser)
-    given = parser.parse_args(arguments)
-    print(attach(given.pids, given.name, given.bind))
-    return 0
+    return command_line.main(sys.argv[1:] if arguments is None else arguments, _job_class)
 
 
 def build_parser() -> argparse.ArgumentParser:
-    from dbgext import commands
-
-    parser = commands.Parser(prog="dbgext", description="Find the rank and line at fault in a distributed PyTorch job.")
-    parser.add_argument("--version", action="version", version=f"dbgext {__version__}")
-    verbs = parser.add_subparsers(dest="verb", metavar="VERB")
-    _add_run_options(verbs.add_parser("run", help=_RUN_SUMMARY, description=_RUN_SUMMARY))
-    _add_attach_options(verbs.add_parser("attach", help=_ATTACH_SUMMARY, description=_ATTACH_SUMMARY))
-    for name, function in commands.COMMANDS.items():
-        subparser = verbs.add_parser(name, help=commands.summary(function), description=commands.summary(function))
-        commands.add_options(subparser, function, with_json=name != "demo")
-    verbs.choices["demo"].add_argument("--keep", action="store_true", help="leave it running until Ctrl-C")
-    return parser
+    return command_line.build_parser(_job_class())
 
 
-def _client(arguments: list[str]) -> int:
-    try:
-        with paused_collector():
-            from dbgext import commands, demo_job
-            from dbgext.results.verdict import Verdict
+def _job_class() -> type[Job]:
+    """Late, since `run` and `attach` need only the standard library."""
+    from dbgext.job import Job
 
-            gc.freeze()  # Walking pandas' objects, now and at exit, is a tenth of a short command.
-    except ModuleNotFoundError as error:
-        raise DbgextError(
-            f"Only `run` and `attach` work without {error.name}. For the other verbs, install dbgext without --no-deps."
-        ) from None
-    parser = build_parser()
-    if "_ARGCOMPLETE" in os.environ:
-        import argcomplete
-
-        argcomplete.autocomplete(parser)
-    given = parser.parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Arrows and box drawing, on a terminal that has only ASCII.
-    if given.verb is None:
-        parser.print_help()
-        return 0
-    if given.verb == "demo" and given.stop:
-        raise DbgextError("A demo in a terminal ends with its command: press Ctrl-C there.")
-    if given.verb == "demo":
-        demo_job.tour(given.scenario, given.keep)
-        return 0
-    # With --json, stdout is for the result alone.
-    with contextlib.redirect_stdout(sys.stderr if given.json and given.verb in ("watch", "dashboard") else sys.stdout):
-        result = commands.call(commands.COMMANDS[given.verb], given)
-    if result is not None:
-        if isinstance(result, Verdict):
-            targets = {"--job": given.job, "--via": given.via}
-            result.for_the_terminal("".join(f" {flag} {shlex.quote(text)}" for flag, text in targets.items() if text))
-        print(result.to_json() if given.json else result, flush=True)
-    return 0
+    return Job

@@ -6,16 +6,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from dbgext import diagnosis, frontend, plugins, saving
-from dbgext.analysis import heatmap
-from dbgext.analysis.look import Look
-from dbgext.analysis.stacks_alone import StackAssessment
+from dbgext.analysis.differences import heatmap
+from dbgext.analysis.explain.stacks_alone import StackAssessment
 from dbgext.analysis.verdict import Assessment
-from dbgext.consoles import terminal
-from dbgext.consoles.remote import Console, who_am_i
-from dbgext.measuring import windows
-from dbgext.measuring.recording import read_recording
-from dbgext.options import DurationOption, Option, RanksOption, TimeoutOption, keyword_arguments, seconds, verb
+from dbgext.frontends import screen, terminal_console, watch
+from dbgext.frontends.options import (
+    DurationOption,
+    Option,
+    RanksOption,
+    TimeoutOption,
+    keyword_arguments,
+    seconds,
+    verb,
+)
+from dbgext.gathering import diagnosis, plan, plugins, saving, windows
+from dbgext.gathering.console import Console, who_am_i
+from dbgext.gathering.monitor import Monitor
+from dbgext.gathering.traces import read_recording
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.limits import checked_duration, checked_rate
 from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks
@@ -38,10 +45,11 @@ from dbgext.results.verdict import Verdict
 from dbgext.sources.base import Source, select_ranks
 from dbgext.sources.discovery import Target, list_jobs, open_target
 from dbgext.sources.snapshot import SnapshotSource
-from dbgext.tables.look import raw_entry_table
+from dbgext.tables.look import Look
 from dbgext.tables.ranks import failures
-from dbgext.watching import plan, screen, watch
-from dbgext.watching.monitor import Monitor
+from dbgext.tables.reading import raw_entry_table
+from dbgext.views.progress_bar import showing_progress
+from dbgext.views.surroundings import in_kernel
 
 
 class Job:
@@ -178,7 +186,7 @@ class Job:
         address = perfetto_address(perfetto_url)
         params = {"duration": checked_duration(duration), "shapes": shapes, "memory": memory, "stacks": stacks}
         replies = self._measure("profile", params, ranks, timeout)
-        with frontend.showing_progress("traces") as progress:
+        with showing_progress("traces") as progress:
             result = Profile(read_recording(replies, self._source.is_live, all_steps, progress), self.name, address)
         if output is not None:
             result.save(output)
@@ -305,15 +313,15 @@ class Job:
         if command is not None:
             with self.console(rank, timeout, take_over=take_over) as console:
                 return Transcript(
-                    rank, terminal.run_script(console, [command] if isinstance(command, str) else command)
+                    rank, terminal_console.run_script(console, [command] if isinstance(command, str) else command)
                 )
-        if frontend.in_kernel():
-            from dbgext.consoles.notebook import NotebookConsole
+        if in_kernel():
+            from dbgext.frontends.notebook_console import NotebookConsole
 
             return NotebookConsole(
                 self.name, lambda rank: self.console(rank, timeout, take_over=take_over), rank
             ).widget
-        return terminal.interact(self.console(rank, timeout, take_over=take_over))
+        return terminal_console.interact(self.console(rank, timeout, take_over=take_over))
 
     @verb
     def save(
@@ -357,8 +365,8 @@ class Job:
     ) -> Any:
         """Show the verdict and the ranks live: a widget with tabs in a notebook, and a screen of text elsewhere."""
         self._require_live("dashboard")
-        if frontend.in_kernel():
-            from dbgext.watching.dashboard import Dashboard
+        if in_kernel():
+            from dbgext.frontends.dashboard import Dashboard
 
             return Dashboard(self, self._timeout(timeout), seconds(interval)).widget
         return screen.show(self, self._timeout(timeout), seconds(interval))
@@ -411,7 +419,7 @@ class Job:
 
     def _ask(self, handler: str, params: Json, ranks: Ranks | None, timeout: float | None) -> Replies:
         wanted = _optional_ranks(ranks)
-        with frontend.showing_progress("ranks" if self._source.is_live else "files") as progress:
+        with showing_progress("ranks" if self._source.is_live else "files") as progress:
             replies = self._source.ask(handler, params, wanted, self._timeout(timeout), progress)
         # A few silent ranks are rows. If the whole job is silent, the fault is more likely on the way there.
         states = {answer.body.get("status", {}).get("state") for answer in replies.answers}

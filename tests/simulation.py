@@ -3,8 +3,8 @@
 import pickle
 from typing import NamedTuple
 
-from dbgext import diagnosis
 from dbgext.analysis.verdict import Assessment
+from dbgext.gathering import diagnosis
 from dbgext.protocol import recorder
 from dbgext.protocol.replies import Answer, Replies
 

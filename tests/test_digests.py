@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from dbgext import diagnosis
-from dbgext.analysis import heatmap
+from dbgext.analysis.differences import heatmap
 from dbgext.analysis.verdict import Assessment
+from dbgext.gathering import diagnosis
 from dbgext.protocol import digests
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.sources import survey

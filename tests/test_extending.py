@@ -71,7 +71,7 @@ def test_another_release_works_as_far_as_it_has_the_handlers(jobs):
     job = start_other_version(
         jobs,
         {
-            "__init__.py": "__version__ = '9.9'",
+            "protocol/version.py": "__version__ = '9.9'",
             "protocol/registry.py": "@dataclass\nclass Process(Process):\n    added_later: int = 1",
             "sidecar/measurements.py": "Measurements.handlers = lambda self: {}",
         },

@@ -32,7 +32,9 @@ def jobs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def lab(jobs):
-    job = jobs.start(jobs.write((ROOT / "dbgext/demos/mismatch.py").read_text()), 4, name="train", torchrun=True)
+    job = jobs.start(
+        jobs.write((ROOT / "dbgext/launching/demos/mismatch.py").read_text()), 4, name="train", torchrun=True
+    )
     lab = Lab(jobs)
     job.wait_until_hung()
     return lab

@@ -15,7 +15,7 @@ MAGICS = f"""
 %load_ext dbgext
 %dist_connect {ROOT / "tests/snapshots/version-1.zip"}
 verdict = %dist_diagnose --output report.html
-import dbgext, dbgext.panel, dbgext.watching.dashboard
+import dbgext, dbgext.panel, dbgext.frontends.dashboard
 print(verdict.summary, dbgext.__file__)
 """
 

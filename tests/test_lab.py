@@ -9,14 +9,14 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from dbgext.consoles.page import PAGE_LEASE_S
+from dbgext.frontends.page import PAGE_LEASE_S
 from tests.harness import DBGEXT, ROOT, TESTS, line_of, need_program, wait_for
 from tests.lab import browser_page, enter, open_notebook, screenshot
 from tests.test_console import LOOP, moves
 
 
 def test_from_the_heatmap_to_a_variable_in_the_culprit(jobs):
-    script = jobs.write((ROOT / "dbgext/demos/mismatch.py").read_text())
+    script = jobs.write((ROOT / "dbgext/launching/demos/mismatch.py").read_text())
     jobs.start(script, 4, torchrun=True).wait_until_hung()
     with browser_page(height=1220) as page:
         errors = []

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from dbgext import DbgextError
-from dbgext.measuring import windows
+from dbgext.gathering import windows
 from tests.harness import DBGEXT, TESTS, cli, jobs_in, wait_for
 
 IS_PROFILING = "torch.autograd.profiler._is_profiler_enabled"

@@ -106,7 +106,7 @@ def test_an_interrupt_returns_what_has_come(jobs, monkeypatch):
 
         yield progress
 
-    monkeypatch.setattr("dbgext.frontend.showing_progress", interrupting)
+    monkeypatch.setattr("dbgext.job.showing_progress", interrupting)
     with simulated_job("hung", 16, 3, silent=[5]):
         stacks = dbgext.connect("large", timeout=60).stacks()
     assert stacks.failures == {5: fanout.INTERRUPTED}

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from dbgext import diagnosis
 from dbgext.analysis.verdict import Assessment
+from dbgext.gathering import diagnosis
 from dbgext.protocol.registry import Process
 from tests.harness import TESTS, line_of
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import dbgext
 from dbgext import DbgextError
-from dbgext.analysis.intervals import Intervals
+from dbgext.analysis.speed.intervals import Intervals
 from dbgext.sources import trace_files
 from tests.harness import SHARED, cli
 

@@ -7,7 +7,9 @@ import pytest
 from IPython.core.completer import provisionalcompleter
 
 import dbgext
-from dbgext import DbgextError, commands
+from dbgext import DbgextError
+from dbgext.frontends import commands
+from dbgext.job import Job
 from tests.harness import cli, jobs_in, line_of
 
 HUNG = """
@@ -178,7 +180,7 @@ def test_a_wrong_token_is_an_error(hung, monkeypatch):
 
 
 def test_each_command_is_a_magic_with_help_and_completion(hung, shell):
-    for name in commands.COMMANDS:
+    for name in commands.all_of(Job):
         assert f"usage: %dist_{name}" in shell.printed(f"%dist_{name} --help")
     for line, expected in [
         ("%dist_stacks --na", "--native"),

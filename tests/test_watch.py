@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import dbgext
-from dbgext.analysis.pace import FLOOR_S
-from dbgext.watching import pulse
+from dbgext.analysis.hangs.pace import FLOOR_S
+from dbgext.gathering import pulse
 from tests.harness import DBGEXT, TESTS, cli, line_of, need_program, wait_for
 
 STALLING = TESTS / "stalling.py"

@@ -6,20 +6,22 @@ from functools import cached_property
 
 import pandas as pd
 
-from dbgext.analysis import alignment, explain, stragglers
-from dbgext.analysis.arrows import Arrow, arrows
-from dbgext.analysis.explain_slowness import explain_straggler
-from dbgext.analysis.faults import Fault, FaultFinder, raised_in_communication
-from dbgext.analysis.findings import Finding, place, verb, where
-from dbgext.analysis.look import Look, rows
-from dbgext.analysis.network import Network, network_findings, refused_on_loopback
+from dbgext.analysis.differences import alignment
+from dbgext.analysis.explain import faults as explain
+from dbgext.analysis.explain.arrows import Arrow, arrows
+from dbgext.analysis.explain.findings import Finding, place, verb, where
+from dbgext.analysis.explain.network import Network, network_findings, refused_on_loopback
+from dbgext.analysis.explain.slowness import explain_straggler
+from dbgext.analysis.hangs.faults import Fault, FaultFinder, raised_in_communication
+from dbgext.analysis.hangs.wait_graph import PARTIAL_OPS, WaitGraph
+from dbgext.analysis.hangs.waits import find_waits
 from dbgext.analysis.phases import locate, quote
-from dbgext.analysis.wait_graph import PARTIAL_OPS, WaitGraph
-from dbgext.analysis.waits import find_waits
+from dbgext.analysis.speed import stragglers
 from dbgext.protocol.collector import paused_collector
 from dbgext.protocol.places import own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
+from dbgext.tables.look import Look, rows
 
 _NETWORK_MAY_EXPLAIN = (None, "startup", "transport", "device", "unreachable")
 _CONFIRM_S = 0.2

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from dbgext.analysis import settings
-from dbgext.analysis.network import Network
+from dbgext.analysis.differences import settings
+from dbgext.analysis.explain.network import Network
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.replies import Failures, Json, Replies

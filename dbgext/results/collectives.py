@@ -4,11 +4,11 @@ from functools import cached_property
 
 import pandas as pd
 
-from dbgext.analysis import alignment
-from dbgext.analysis.look import Look
+from dbgext.analysis.differences import alignment
 from dbgext.protocol.places import Frame, own_frame
 from dbgext.protocol.replies import Failures
 from dbgext.results.base import Result, Table
+from dbgext.tables.look import Look
 from dbgext.views import collectives as view
 
 _RAW_ROWS = 20

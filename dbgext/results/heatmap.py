@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from dbgext.analysis.heatmap import Grid
+from dbgext.analysis.differences.heatmap import Grid
 from dbgext.protocol.replies import Failures, Json
 from dbgext.results.base import Result, write_file
 from dbgext.views import heatmap as view

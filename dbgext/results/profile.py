@@ -8,12 +8,10 @@ from urllib.parse import urlsplit
 
 import pandas as pd
 
-from dbgext import frontend
-from dbgext.analysis import breakdown, operators
-from dbgext.analysis.breakdown import RankTrace, Timeline
-from dbgext.analysis.hot_lines import least_waiting
-from dbgext.measuring.merged_trace import merge
-from dbgext.measuring.recording import Recording
+from dbgext.analysis.speed import breakdown, operators
+from dbgext.analysis.speed.breakdown import RankTrace, Timeline
+from dbgext.analysis.speed.hot_lines import least_waiting
+from dbgext.gathering.traces import Recording
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks
 from dbgext.protocol.replies import Json
@@ -21,6 +19,8 @@ from dbgext.results.base import Result, Table, plain, write_file
 from dbgext.sources.base import select_ranks
 from dbgext.views import common, timeline
 from dbgext.views import profile as view
+from dbgext.views.merged_trace import merge
+from dbgext.views.surroundings import in_kernel
 
 PERFETTO_VARIABLE = "DBGEXT_PERFETTO_URL"
 _PUBLIC_PERFETTO = "https://ui.perfetto.dev"
@@ -168,5 +168,5 @@ class Profile(Result):
         from IPython.display import display
 
         display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
-        if self._traces and frontend.in_kernel():
+        if self._traces and in_kernel():
             display(self.perfetto())

@@ -5,13 +5,13 @@ import time
 
 import pandas as pd
 
-from dbgext.analysis.look import Look, Row, rows
 from dbgext.protocol.places import own_frame, short_place
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.replies import Failures
 from dbgext.protocol.text import duration
 from dbgext.results.base import Table
 from dbgext.sources.discovery import Listing
+from dbgext.tables.look import Look, Row, rows
 
 _MOST_ROWS = 64
 

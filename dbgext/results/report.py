@@ -5,9 +5,9 @@ import re
 import time
 from collections.abc import Callable
 
-from dbgext import __version__
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
+from dbgext.protocol.version import __version__
 from dbgext.results.base import Result, write_file
 from dbgext.results.verdict import Verdict
 from dbgext.views import markup

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from dbgext.analysis.findings import sentence, verb
-from dbgext.analysis.flames import flame_tree
-from dbgext.analysis.hot_lines import MIN_EXCESS, HotLine, hot_lines, is_waiting, least_waiting
+from dbgext.analysis.explain.findings import sentence, verb
+from dbgext.analysis.speed.flames import flame_tree
+from dbgext.analysis.speed.hot_lines import MIN_EXCESS, HotLine, hot_lines, is_waiting, least_waiting
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.replies import Replies

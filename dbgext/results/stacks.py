@@ -4,7 +4,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from dbgext.analysis import stack_tree
+from dbgext.analysis.differences import stack_tree
 from dbgext.protocol.replies import Replies
 from dbgext.results.base import Result
 from dbgext.tables import ranks, stacks

@@ -1,44 +1,77 @@
-"""All the tables of one look at a job."""
+"""One look at a job: the tables that every analysis starts from. `dbgext.tables` defines their columns."""
+
+import functools
+from collections import namedtuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import pandas as pd
 
-from dbgext.protocol.replies import Replies
-from dbgext.tables import progress, ranks, stacks
-from dbgext.tables.entries import EntryTable
-from dbgext.tables.groups import Groups
-from dbgext.tables.likeness import Likeness
+from dbgext.protocol.places import Stack
+from dbgext.protocol.ranksets import format_ranks
+
+Row: TypeAlias = Any  # From itertuples.
 
 
-def look_tables(replies: Replies) -> dict[str, pd.DataFrame]:
-    likeness = Likeness(replies)
-    groups = Groups(replies, likeness)
-    table = EntryTable(groups)
-    table.read(replies)
-    entries = table.frame()
-    progress.check_one_run(replies, entries)
-    last_issued, unrecorded = progress.progress_table(replies, groups, entries)
-    if unrecorded:
-        table.add_rows([{"rank": rank, "call": table.add_call(group), "seq": seq} for rank, group, seq in unrecorded])
-        entries = table.frame()
-    tables = {
-        "ranks": ranks.rank_table(replies, groups.world_size),
-        "threads": stacks.thread_table(replies),
-        "groups": groups.table(),
-        "entries": entries,
-        "progress": last_issued,
-        "transfer_counts": progress.transfer_count_table(replies, groups, entries),
-        "creations": progress.creation_table(replies, groups),
-    }
-    if likeness.others:
-        likeness.copy_into(tables, groups.links())
-    return tables
+def rows(table: pd.DataFrame) -> list[Row]:
+    """As itertuples gives them, in half the time."""
+    make = functools.partial(tuple.__new__, _row_type("Index", *table.columns))
+    return list(map(make, zip(table.index.tolist(), *(column.tolist() for _, column in table.items()), strict=True)))
 
 
-def raw_entry_table(replies: Replies) -> pd.DataFrame:
-    rows = [
-        {"rank": answer.rank, **entry}
-        for answer in replies.answers
-        for recorded in (answer.body.get("communication") or {}).get("recorders", [])
-        for entry in recorded.get("raw", [])
-    ]
-    return pd.DataFrame(rows, dtype=object).convert_dtypes()
+@functools.lru_cache(maxsize=64)
+def _row_type(*columns: str) -> Any:
+    return namedtuple("_row_type", columns, rename=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    ranks: pd.DataFrame
+    threads: pd.DataFrame
+    groups: pd.DataFrame
+    entries: pd.DataFrame
+    progress: pd.DataFrame
+    transfer_counts: pd.DataFrame
+    creations: pd.DataFrame
+    is_live: bool
+    span: float = 0.0  # The ranks answered within this many seconds of each other.
+    is_confirmed: bool = False  # It is the second of two that agree.
+
+    @cached_property
+    def rank(self) -> dict[int, Row]:
+        return {row.rank: row for row in rows(self.ranks)}
+
+    @cached_property
+    def group(self) -> dict[str, Row]:
+        return {row.group: row for row in rows(self.groups)}
+
+    @cached_property
+    def main_thread(self) -> dict[int, Row]:
+        return {row.rank: row for row in rows(self.threads[self.threads["main"] & ~self.threads["child"]])}
+
+    @cached_property
+    def collectives(self) -> pd.DataFrame:
+        return self.entries[~self.entries["is_transfer"]]
+
+    @cached_property
+    def last_seq(self) -> dict[str, dict[int, int]]:
+        """By group and rank, the last collective that was issued."""
+        found: dict[str, dict[int, int]] = {}
+        for rank, group, seq in zip(*(self.progress[name].tolist() for name in self.progress), strict=True):
+            found.setdefault(group, {})[rank] = seq
+        return found
+
+    def stack_of(self, rank: int) -> Stack:
+        """Where a rank is now, or where it raised."""
+        thread = self.main_thread.get(rank)
+        stack: Stack = self.rank[rank].exception_stack or (thread.stack if thread else ())
+        return stack
+
+    def group_name(self, key: str) -> str:
+        group = self.group[key]
+        return str({"default_pg": "default", "undefined": group.name, "": group.name}.get(group.desc, group.desc))
+
+    def group_label(self, key: str) -> str:
+        """`tp [2-3]`: the user's name for a group, and its members."""
+        return f"{self.group_name(key)} [{format_ranks(self.group[key].members, most=4)}]"

@@ -1,10 +1,10 @@
 """Collectives side by side, around the first trouble."""
 
-from dbgext.analysis.alignment import Position
-from dbgext.analysis.look import Look
+from dbgext.analysis.differences.alignment import Position
 from dbgext.protocol.places import short_place
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.text import one_line
+from dbgext.tables.look import Look
 from dbgext.views.common import table_html, table_text
 
 _HEADER = ("group", "#", "call", "done", "pending", "missing", "call site", "")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dbgext.analysis.flames import Flame
 from dbgext.analysis.phases import locate
+from dbgext.analysis.speed.flames import Flame
 from dbgext.protocol.places import Owner, owner_of
 from dbgext.protocol.text import one_line
 from dbgext.views.markup import render

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dbgext.analysis.heatmap import Cell, Grid
+from dbgext.analysis.differences.heatmap import Cell, Grid
 from dbgext.protocol.text import duration, one_line
 
 # Okabe and Ito's colours. Each state has a sign too, so that colour is never the only cue.

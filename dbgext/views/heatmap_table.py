@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dbgext.analysis.heatmap import Cell, Column, Grid
+from dbgext.analysis.differences.heatmap import Cell, Column, Grid
 from dbgext.protocol.text import duration, one_line
 from dbgext.views.heatmap import _STYLES as STYLES
 from dbgext.views.markup import render

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from dbgext.analysis.look import rows
-from dbgext.analysis.network import Network
+from dbgext.analysis.explain.network import Network
 from dbgext.protocol.addresses import join_host_port
+from dbgext.tables.look import rows
 from dbgext.views.common import table_text
 from dbgext.views.heatmap import plotly_text
 

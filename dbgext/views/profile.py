@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from dbgext.analysis.findings import sentence, verb
-from dbgext.analysis.look import rows
+from dbgext.analysis.explain.findings import sentence, verb
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration, one_line
+from dbgext.tables.look import rows
 from dbgext.views import common
 
 MOST_OPERATORS = 10

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from dbgext.analysis.look import rows
 from dbgext.analysis.verdict import Judgement
 from dbgext.protocol.ranksets import format_ranks
 from dbgext.protocol.text import one_line
+from dbgext.tables.look import rows
 
 _MOST_ODD_RANKS = 24
 _SIGNS = {"culprit": "▶", "waiting": "○", "running": "", "paused": "‖"}  # So that colour is never the only cue.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dbgext.analysis.stack_tree import Branch, Place, Step, Tree
+from dbgext.analysis.differences.stack_tree import Branch, Place, Step, Tree
 from dbgext.protocol.places import short_place
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.text import one_line

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any, NamedTuple
 
-from dbgext.analysis.breakdown import ACTIVITIES, Timeline
+from dbgext.analysis.speed.breakdown import ACTIVITIES, Timeline
 from dbgext.views.markup import render
 
 # In the order of ACTIVITIES, with Okabe and Ito's colours.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dbgext.analysis.arrows import Arrow
-from dbgext.analysis.findings import sentence
+from dbgext.analysis.explain.arrows import Arrow
+from dbgext.analysis.explain.findings import sentence
 from dbgext.analysis.verdict import Judgement
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line

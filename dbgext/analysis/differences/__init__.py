@@ -1,0 +1,1 @@
+"""Where the ranks differ: in their stacks, their collectives and their settings."""

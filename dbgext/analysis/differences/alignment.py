@@ -1,0 +1,173 @@
+"""Collectives aligned by group and sequence number, and where the ranks disagree."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from dbgext.protocol.places import Frame, own_frame
+from dbgext.tables.look import Look, Row, rows
+
+POSITION = ["group", "seq"]
+_MOST_INTERLEAVED = 8
+_UNKNOWN = {"op": "?", "size": -1, "dtype": "", "root": -1}  # In the order in which they are compared.
+
+
+def conflicts(look: Look) -> pd.DataFrame:
+    """The entries of each position where ranks disagree, with `aspect`, what differs, and `odd`, who is outvoted.
+
+    In a tie, all are odd.
+    """
+    entries = look.collectives
+    position = entries.groupby(POSITION, sort=False).ngroup()
+    aspect = pd.Series("", index=entries.index, dtype=object)
+    odd = pd.Series(False, index=entries.index)
+    for name, unknown in _UNKNOWN.items():
+        known = ~odd & (entries[name] != unknown)
+        values = pd.Series(pd.factorize(entries.loc[known, name])[0], index=entries.index[known])
+        by_position = values.groupby(position[known])
+        values = values[by_position.transform("min") != by_position.transform("max")]
+        if values.empty:
+            continue
+        at = position[values.index]
+        cast = entries["votes"][values.index]
+        votes = cast.groupby([at, values]).transform("sum")
+        most = votes.groupby(at).transform("max")
+        is_tie = cast.where(votes == most, 0).groupby(at).transform("sum") > most
+        odd[values.index] = (votes < most) | is_tie
+        aspect[position.isin(at) & (aspect == "")] = name
+    return entries.assign(aspect=aspect, odd=odd)[aspect != ""]
+
+
+def describe_call(entry: Row) -> str:
+    """`all_reduce [64] float32`, with the root or the peer where there is one."""
+    shapes = entry.input_sizes or entry.output_sizes
+    words = [entry.op if entry.op != "?" else "a collective"]
+    if shapes and entry.op != "barrier":
+        words.append(str(shapes[0]) if len(shapes) == 1 else f"{len(shapes)} tensors")
+        words += [entry.dtype] * bool(entry.dtype)
+    if entry.root >= 0:
+        words.append(f"root {entry.root}")
+    if entry.is_transfer:
+        peer = f"rank {entry.peer}" if entry.peer >= 0 else "any rank"
+        words.append(f"{'to' if entry.op == 'send' else 'from'} {peer}" + (f", tag {entry.tag}" if entry.tag else ""))
+    return " ".join(words)
+
+
+def call_site(look: Look, entry: Row) -> Frame | None:
+    """The user's line that made a call. Where the recorder has no stack, a pending call's is the rank's own."""
+    thread = look.main_thread.get(entry.rank)
+    is_here = (
+        not entry.done
+        and thread
+        and thread.awaits_handle
+        and (not entry.is_transfer or entry.waiter == thread.thread_id)
+    )
+    return own_frame(entry.stack or (look.stack_of(entry.rank) if is_here else ()))
+
+
+@dataclass
+class Side:
+    """Ranks that made the same call at one position."""
+
+    ranks: list[int]
+    pending: list[int]
+    call: str
+    site: Frame | None
+    is_odd: bool
+    entry: Row
+
+
+def sides(look: Look, entries: pd.DataFrame) -> list[Side]:
+    """The calls at one position, the odd ones first."""
+    found: dict[object, Side] = {}
+    for entry in rows(entries):
+        is_odd = bool(getattr(entry, "odd", False))
+        key = (
+            (entry.op, entry.size, entry.dtype, entry.root)
+            if is_odd
+            else (entry.op == "?", entry.is_transfer and entry.Index)
+        )
+        if key not in found:
+            found[key] = Side([], [], describe_call(entry), call_site(look, entry), is_odd, entry)
+        found[key].ranks.append(entry.rank)
+        found[key].pending += [entry.rank] * (not entry.done)
+    return sorted(found.values(), key=lambda side: (not side.is_odd, len(side.ranks)))
+
+
+def positions(look: Look, conflicted: pd.DataFrame) -> pd.DataFrame:
+    """Each position once, in the order of time, with whether it is `pending` somewhere, and whether `conflicted`."""
+    entries = look.collectives
+    clocks = look.ranks.drop_duplicates("rank").set_index("rank")
+    # Most clocks agree far better than we can measure, and that noise would shuffle the groups' calls at each look.
+    offsets = clocks["clock_offset"].where(clocks["clock_offset"].abs() > clocks["clock_error"], 0.0)
+    timed = entries.assign(time=entries["created"] - entries["rank"].map(offsets), pending=~entries["done"])
+    table = timed.groupby(POSITION, as_index=False).agg(time=("time", "median"), pending=("pending", "any"))
+    table["time"] = table["time"].fillna(float("inf")).groupby(table["group"]).cummax()
+    table["conflicted"] = pd.MultiIndex.from_frame(table[POSITION]).isin(pd.MultiIndex.from_frame(conflicted[POSITION]))
+    return table.sort_values(["time", "seq"], kind="stable").reset_index(drop=True)
+
+
+def first_trouble(table: pd.DataFrame) -> int:
+    """Among positions, the first disagreement; else the first that is pending; else the last."""
+    for column in ("conflicted", "pending"):
+        if table[column].any():
+            return int(table[column].to_numpy().argmax())
+    return len(table) - 1
+
+
+def window(table: pd.DataFrame, centre: int, width: int) -> pd.DataFrame:
+    start = max(0, min(centre - width // 2, len(table) - width))
+    return table.iloc[start : start + width]
+
+
+@dataclass
+class Position:
+    group: str
+    seq: int | None  # None for a send or receive.
+    sides: list[Side]
+    missing: list[int]
+
+
+def _add_alike(look: Look, here: list[Side], group: Row, seq: int) -> None:
+    """A rank that gave only a digest made the call that its kind made, in this group or in one like it."""
+    side_of = {rank: side for side in here for rank in side.ranks}
+    entries = look.collectives[look.collectives["seq"] == seq]
+    entries = entries[entries["group"].isin(look.groups.loc[look.groups["desc"] == group.desc, "group"])]
+    is_done = dict(zip(entries["rank"].tolist(), entries["done"].tolist(), strict=True))
+    for member in group.members:
+        if member not in side_of and member != (like := look.rank[member].like) and like in is_done:
+            side = side_of.get(like, here[-1])
+            side.ranks.append(member)
+            side.pending += [member] * (not is_done[like])
+
+
+def _near_trouble(look: Look, table: pd.DataFrame, conflicted: pd.DataFrame) -> pd.DataFrame:
+    """Among many groups, the positions of one rank that has a part in the first trouble."""
+    if table["group"].nunique() <= _MOST_INTERLEAVED:
+        return table
+    group, seq = table.iloc[first_trouble(table)][POSITION]
+    odd = conflicted.loc[(conflicted["group"] == group) & (conflicted["seq"] == seq) & conflicted["odd"], "rank"]
+    rank = odd.min() if len(odd) else min(look.group[group].members, key=lambda m: look.last_seq[group].get(m, 0))
+    own = [key for key in table["group"].unique() if rank in look.group[key].members]
+    return table[table["group"].isin(own)].reset_index(drop=True)
+
+
+def around_trouble(look: Look, width: int = 12) -> tuple[list[Position], int]:
+    """The positions around the first trouble, then the pending transfers, and how many positions there are in all."""
+    conflicted = conflicts(look)
+    table = positions(look, conflicted)
+    near = _near_trouble(look, table, conflicted)
+    shown = window(near, first_trouble(near), width)
+    entries = look.collectives.assign(odd=conflicted["odd"].reindex(look.collectives.index, fill_value=False))
+    at = dict(iter(entries.merge(shown[POSITION]).groupby(POSITION)))
+    found = []
+    for position in rows(shown):
+        last = look.last_seq.get(position.group, {})
+        members = look.group[position.group].members
+        missing = [m for m in members if look.rank[m].has_record and last.get(m, 0) < position.seq]
+        here = sides(look, at[position.group, position.seq])
+        _add_alike(look, here, look.group[position.group], position.seq)
+        found.append(Position(position.group, position.seq, here, missing))
+    transfers = look.entries[look.entries["is_transfer"] & ~look.entries["done"]].head(2 * width)
+    found += [Position(side.entry.group, None, [side], []) for side in sides(look, transfers)]
+    return found, len(table)

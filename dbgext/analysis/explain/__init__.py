@@ -1,0 +1,1 @@
+"""What the other folders found, in the words of the user."""

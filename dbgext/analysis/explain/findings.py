@@ -1,0 +1,65 @@
+"""A finding: what is wrong in one sentence, the evidence, and what to do."""
+
+from dataclasses import dataclass, field
+
+from dbgext.analysis.hangs.waits import Doing, doing
+from dbgext.protocol.places import Frame, Owner, own_frame, owner_of
+from dbgext.protocol.replies import Json
+from dbgext.tables.look import Look, Row, rows
+
+
+@dataclass
+class Finding:
+    summary: str  # A clause, in lower case: the verdict puts the state before it.
+    cause: str | None = None
+    culprits: list[int] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list)
+    remedy: str = ""
+    next_step: str = ""
+    where: list[Json] = field(default_factory=list)
+    position: tuple[str, int] | None = None  # The collective to centre a heatmap on.
+
+    def as_json(self) -> Json:
+        fields = {
+            name: getattr(self, name) for name in ("cause", "culprits", "evidence", "remedy", "next_step", "where")
+        }
+        return {"summary": sentence(self.summary), **fields}
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}{'' if clause.endswith('.') else '.'}"
+
+
+def verb(ranks: object, singular: str, plural: str) -> str:
+    return singular if len(ranks) == 1 else plural  # type: ignore[arg-type]
+
+
+def place(rank: int, frame: Frame) -> Json:
+    return {"rank": int(rank), "file": frame.file, "line": frame.line, "function": frame.function}
+
+
+def stuck_helpers(look: Look, rank: int) -> list[Row]:
+    """The children and threads that a blocked main thread may be waiting for: those inside the user's code."""
+    main = look.main_thread.get(rank)
+    if main is None or look.rank[rank].exception or doing(main) in (Doing.AWAITING, Doing.IN_TORCH):
+        return []
+    others = look.threads[(look.threads["rank"] == rank) & (look.threads["child"] | ~look.threads["main"])]
+    busy = [thread for thread in rows(others) if own_frame(thread.stack)]
+    if look.rank[rank].state == "gil_held":
+        return [thread for thread in busy if thread.holds_gil and not thread.child]
+    in_library = owner_of(main.stack[-1].file) == Owner.RUNTIME
+    children = [thread for thread in busy if thread.child and thread.main and in_library]
+    # A thread that wakes now and then needs the GIL, so any main thread is on a futex for a moment.
+    is_on_lock = ("futex" in main.kernel_wait or main.kernel_wait == "unknown") and "sleep(" not in main.stack[-1].code
+    threads = [thread for thread in busy if not thread.child and is_on_lock]
+    return children + ([thread for thread in threads if thread.related] or threads)
+
+
+def where(look: Look, rank: int, fallback: Frame | None = None) -> list[Json]:
+    frame = (
+        own_frame(look.stack_of(rank))
+        or fallback
+        or (look.rank[rank].place if look.rank[rank].state != "exited" else None)
+    )
+    frames = [frame, *(own_frame(helper.stack) for helper in stuck_helpers(look, rank))]
+    return [place(rank, each) for each in dict.fromkeys(frames) if each]

@@ -1,0 +1,168 @@
+"""Who keeps the others waiting in a job that moves."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from dbgext.analysis.differences.alignment import POSITION
+from dbgext.tables.look import Look
+
+_NOTICEABLE_S = 0.01
+_MIN_SHARE = 0.15
+_MIN_EVENTS = 3
+_MIN_SPAN_S = 1.0
+_WINDOW_S = 30.0
+_WINDOW_POSITIONS = 24
+_DOMINANCE = 3.0
+_RARE = 4  # Late at fewer than one collective in this many may be a checkpoint, and not every step.
+_SPIKE_S = 0.04
+_MIN_SPIKES = 8
+_MIN_SPIKE_SHARE = 0.2
+
+
+@dataclass
+class Straggler:
+    ranks: list[int]
+    share: float  # Of the time, that the others lose.
+    delay: float  # The usual one, in seconds.
+    events: int
+    span: float
+    is_occasional: bool
+    entry: pd.Series  # The last collective that it came late to.
+    period: float  # From one delay to the next.
+    moves: bool = False  # Then `ranks` take turns, and none is to blame.
+    held_up: list[int] = field(default_factory=list)  # Late only because they wait in another group.
+
+
+def arrivals(look: Look) -> pd.DataFrame:
+    """The collectives that all members have entered, with each rank's `lag` behind the typical rank, in seconds.
+
+    `own` is the part of the lag that a rank spent by itself, and not waiting in an earlier operation.
+    """
+    offsets = look.ranks.drop_duplicates("rank").set_index("rank")["clock_offset"]
+    entries = look.entries.assign(time=look.entries["created"] - look.entries["rank"].map(offsets))
+    in_transfers = (entries["finished"] - entries["waited"]).fillna(0.0)
+    table = entries.assign(in_transfers=in_transfers.groupby(entries["rank"]).cumsum())
+    table = table[~table["is_transfer"] & table["time"].notna()]
+    position = table.groupby(POSITION, sort=False).ngroup()
+    released = table["time"].groupby(position).transform("max")
+    by_rank = table["rank"]
+    busy = table["time"] - released.groupby(by_rank).shift() - table["in_transfers"].groupby(by_rank).diff()
+    busy = busy.clip(lower=0)
+    lag = table["time"] - _early_quantile(table["time"], position)
+    own = (busy - _early_quantile(busy, position)).clip(upper=lag).clip(lower=0).fillna(0.0)
+    # The ranks of a slow host are on time for each other. It shows in a wider group, summed over the stretches between.
+    by_group = [by_rank, table["group"]]
+    worked = busy.fillna(0.0).groupby(by_rank).cumsum().groupby(by_group).diff()
+    charged = own.groupby(by_rank).cumsum().groupby(by_group).diff()
+    own += ((worked - _early_quantile(worked, position)).clip(upper=lag) - charged).clip(lower=0).fillna(0.0)
+    unasked = set(look.ranks.loc[look.ranks["state"] == "moving", "rank"])  # Of a large job, a sample is compared.
+    sizes = {key: len(set(look.group[key].members) - unasked) for key in table["group"].unique()}
+    is_whole = position.groupby(position).transform("size") == table["group"].map(sizes)
+    return table.assign(lag=lag.clip(lower=0), own=own, position=position)[is_whole]
+
+
+def _early_quantile(values: pd.Series, position: pd.Series) -> pd.Series:
+    # Below the median, so that half of the ranks, such as one host of two, can be the late ones.
+    return position.map(values.groupby(position).quantile(0.4, interpolation="lower"))
+
+
+def recent_arrivals(look: Look) -> pd.DataFrame:
+    table = arrivals(look)
+    if table.empty:
+        return table
+    times = table.groupby("position")["time"].max().sort_values()
+    start: float = min(times.iloc[-1] - _WINDOW_S, times.iloc[-_WINDOW_POSITIONS:].iloc[0])
+    return table[table["time"] >= start]
+
+
+def find_straggler(look: Look) -> Straggler | None:
+    table = recent_arrivals(look)
+    errors = look.ranks.groupby("rank")["clock_error"].max()
+    # A delay that the clocks' error could explain is none.
+    table = table.assign(own=table["own"].where(table["own"] > table["rank"].map(errors) + errors.median(), 0.0))
+    if not (table["own"] >= _NOTICEABLE_S).any():
+        return None
+    now = (look.ranks["time"] - look.ranks["clock_offset"]).max()
+    return _fixed(table, now) or _moving(table, now)
+
+
+def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
+    late = table[table["own"] >= _NOTICEABLE_S]
+    by_rank = late.groupby("rank")
+    period = by_rank["time"].diff().groupby(late["rank"]).median()
+    stats = by_rank.agg(events=("own", "size"), delay=("own", "median"), first=("time", "min"), last=("time", "max"))
+    stats["span"] = stats["last"] - stats["first"] + period
+    # Start-up is slow once and on any rank: no single delay may weigh more than a few usual ones.
+    capped = late["own"].clip(upper=3 * late["rank"].map(stats["delay"]))
+    stats["share"] = capped.groupby(late["rank"]).sum() / stats["span"]
+    is_steady = (
+        (stats["events"] >= _MIN_EVENTS) & (stats["span"] >= _MIN_SPAN_S) & (now - stats["last"] <= 3 * period + 0.5)
+    )
+    candidates = stats[is_steady & (stats["share"] >= _MIN_SHARE)]
+    if candidates.empty:
+        return None
+    candidates = candidates[candidates["share"] >= candidates["share"].max() / _DOMINANCE]
+    worst = int(candidates["share"].idxmax())
+
+    # Jitter makes every rank late in turn. A straggler is late when the others never are.
+    since = late[late["time"] > stats.at[worst, "first"]]
+    lost = since.groupby("rank")["own"].sum().reindex(table["rank"].unique(), fill_value=0.0)
+    others = lost.drop(candidates.index)
+    if len(others) < len(candidates) or lost[candidates.index].min() < _DOMINANCE * others.quantile(0.75):
+        return None
+    own = table[(table["rank"] == worst) & (table["time"] >= stats.at[worst, "first"])]
+    events = own[own["own"] >= _NOTICEABLE_S]
+    large = events[events["own"] >= events["own"].max() / _DOMINANCE] if len(events) > _MIN_EVENTS * _RARE else events
+    # One collective for each step is common. Only the layers of a model repeat many between two loads of data.
+    is_phase = (
+        stats["delay"][worst] >= 1
+        or (large["op"] == "barrier").all()
+        or (own["group"].nunique() == 1 and own["size"].nunique() <= 2)
+    )
+    return Straggler(
+        ranks=sorted(map(int, candidates.index)),
+        share=min(float(candidates["share"].max()), 0.99),
+        delay=float(candidates["delay"].max()),
+        events=len(events),
+        span=float(candidates["span"].max()),
+        is_occasional=bool(len(large) * _RARE < len(own) and is_phase),
+        entry=events.iloc[-1],
+        period=float(period[worst]),
+        held_up=_held_up(table, float(candidates["delay"].max()), candidates.index),
+    )
+
+
+def _held_up(table: pd.DataFrame, delay: float, stragglers: pd.Index) -> list[int]:
+    counts = table.loc[table["lag"] - table["own"] >= delay / 2, "rank"].value_counts()
+    return sorted(map(int, counts[counts >= _MIN_EVENTS].index.difference(stragglers)))
+
+
+def _moving(table: pd.DataFrame, now: float) -> Straggler | None:
+    """In jitter, the ranks arrive spread out. Here nearly all arrive together, and each time another one far later."""
+    by_position = table.groupby("position")
+    last = table.loc[by_position["own"].idxmax()].set_index("position").sort_values("time")
+    pack = by_position["time"].quantile(0.75, interpolation="lower").reindex(last.index)
+    spread = pack - by_position["time"].min().reindex(last.index)
+    last["gap"] = (last["time"] - pack).clip(upper=last["own"])
+    spikes = last[(last["gap"] >= _SPIKE_S) & (last["gap"] >= _DOMINANCE * spread)]
+    if len(spikes) < _MIN_SPIKES:
+        return None
+    delay, period = float(spikes["gap"].median()), float(spikes["time"].diff().median())
+    span = spikes["time"].iloc[-1] - spikes["time"].iloc[0] + period
+    share = spikes["gap"].clip(upper=3 * delay).sum() / span
+    since = last[last["time"] >= spikes["time"].iloc[0]]
+    # Two or three ranks make no pack. There, a pause tells itself from jitter by always being about as long.
+    delays = since.loc[since["own"] >= _NOTICEABLE_S, "own"]
+    is_even = len(delays) >= 1.5 * _MIN_SPIKES and delays.quantile(0.15) >= 0.6 * delays.quantile(0.85)
+    if (
+        share < _MIN_SPIKE_SHARE
+        or span < _MIN_SPAN_S
+        or now - spikes["time"].iloc[-1] > 3 * period + 0.5
+        or spikes["own"].sum() < 0.7 * since["own"].sum()
+        or spikes["rank"].value_counts(normalize=True).max() > 0.7
+        or (by_position.size()[spikes.index].median() < 4 and not is_even)
+    ):
+        return None
+    ranks = sorted(map(int, spikes["rank"].unique()))
+    return Straggler(ranks, min(share, 0.99), delay, len(spikes), span, False, spikes.iloc[-1], period, moves=True)

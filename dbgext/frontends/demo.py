@@ -1,0 +1,64 @@
+"""The `demo` verb, and its tour in a terminal."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Annotated, Generic, TypeVar
+
+from dbgext.frontends.options import Option
+from dbgext.frontends.verbs import Verbs
+from dbgext.launching import demo
+from dbgext.protocol.errors import DbgextError
+
+Connected = TypeVar("Connected", bound=Verbs)
+_SCENARIO = Option("the fault to show", choices=tuple(demo.SCENARIOS), is_positional=True)
+
+
+class Demo(Generic[Connected]):
+    def __init__(self, connect: Callable[[str], Connected]) -> None:
+        self._connect = connect
+
+    def start(
+        self,
+        scenario: Annotated[str, _SCENARIO] = "mismatch",
+        *,
+        stop: Annotated[bool, Option("end the demo that this notebook or program started")] = False,
+    ) -> Connected | None:
+        """Start a real 4-rank job with a fault, to try dbgext on."""
+        if scenario not in demo.SCENARIOS:
+            raise DbgextError(f"There is no demo {scenario!r}. Choose from {', '.join(demo.SCENARIOS)}.")
+        demo.stop()
+        if stop:
+            return None
+        return self._connect(demo.start(scenario, lambda name: self._connect(name).diagnose().cause))
+
+    def tour(self, scenario: str, keep: bool) -> None:
+        """Start it, show what dbgext finds, and end it."""
+        job = self.start(scenario)
+        assert job
+        try:
+            _show(job)
+            if keep:
+                with contextlib.suppress(KeyboardInterrupt):
+                    print(
+                        f"\nThe job {job.name} runs until Ctrl-C. Try dbgext on it from another terminal.", flush=True
+                    )
+                    time.sleep(86400)
+            else:
+                print("\nThe demo ends now. With --keep it stays, for you to try the verbs on.")
+        finally:
+            demo.stop()
+
+
+def _show(job: Verbs) -> None:
+    verdict = job.diagnose()
+    verdict.for_the_terminal("")
+    by = "lag" if verdict.state == "slow" else "mismatch"
+    results = {
+        "stacks": job.stacks(),
+        "collectives": job.collectives(),
+        f"heatmap --by {by}": job.heatmap(by=by),
+        "diagnose": verdict,
+    }
+    for command, result in results.items():
+        print(f"\n$ dbgext {command}\n{result}", flush=True)

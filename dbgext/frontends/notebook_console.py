@@ -1,0 +1,88 @@
+"""A console behind the pdb widget."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from dbgext.frontends.page import PageLease
+from dbgext.gathering.console import Console
+from dbgext.protocol.consoles import Mode
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.replies import Json
+from dbgext.views.console_widget import ConsoleWidget
+
+_PING_S = 2.0
+_KEPT_TRANSCRIPT = 60_000
+_KEPT_HISTORY = 200
+
+# Running a cell again replaces its console, which would otherwise be in the new one's way.
+_open: "weakref.WeakValueDictionary[tuple[str, int], Console]" = weakref.WeakValueDictionary()
+
+
+class NotebookConsole:
+    def __init__(
+        self, job: str, open_console: Callable[[int], Console], rank: int, make_view: Callable[..., Any] = ConsoleWidget
+    ) -> None:
+        self._job, self._open_console = job, open_console
+        self._lock = threading.RLock()
+        self._lease = PageLease(lambda: self.widget.send({"ping": True}), _PING_S)
+        self._console = self._connect(rank)
+        self.widget = make_view(self.on_action, rank=rank, world_size=self._console.world_size)
+        self._console.on_change = self._refresh
+        self._refresh()
+
+    def close(self) -> None:
+        self._console.close()
+
+    def _connect(self, rank: int) -> Console:
+        if earlier := _open.get((self._job, rank)):
+            earlier.close()
+        console = _open[self._job, rank] = self._open_console(rank)
+        return console
+
+    def on_action(self, message: Json) -> None:
+        self._lease.renew()
+        console, action = self._console, message["action"]
+        try:
+            if action == "run":
+                line = message["line"]
+                self._append(console.read() + "(Pdb) " + line.replace("\n", "\n...   ") + "\n")
+                if line.strip():
+                    self.widget.history = [*(each for each in self.widget.history if each != line), line][
+                        -_KEPT_HISTORY:
+                    ]
+                console.send(line)
+            elif action == "complete":
+                start, matches = console.complete(message["text"])
+                self.widget.send({"text": message["text"], "start": start, "matches": matches})
+            elif action == "interrupt":
+                console.interrupt()
+            elif action == "close":
+                console.close()
+            elif action == "open":
+                self._switch_to(message["rank"])
+        except DbgextError as error:
+            self._append(f"*** {error}\n")
+        self._refresh()
+
+    def _switch_to(self, rank: int) -> None:
+        # The new one first: if it is refused, the user keeps the old.
+        old, self._console = self._console, self._connect(rank)
+        old.close()
+        self._append(f"{old.read()}--- rank {rank} ---\n")
+        self._console.on_change = self._refresh
+
+    def _append(self, text: str) -> None:
+        with self._lock:
+            self.widget.transcript = (self.widget.transcript + text)[-_KEPT_TRANSCRIPT:]
+
+    def _refresh(self) -> None:
+        console, widget = self._console, self.widget
+        if console.mode != Mode.CLOSED and (widget.comm is None or not self._lease.holds()):
+            console.close()
+            self._append("The console was closed, since no page showed it.\n")
+        with self._lock, widget.hold_sync():
+            self._append(console.read())
+            widget.rank, widget.mode, widget.ready = console.rank, console.mode.value, console.ready
+            widget.warning, widget.view = console.warning, console.view

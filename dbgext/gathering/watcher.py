@@ -1,0 +1,111 @@
+"""The watcher: for each stall, one verdict, one snapshot and one run of the user's command. It never ends the job."""
+
+import contextlib
+import json
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from dbgext.gathering.monitor import Monitor, Stall
+from dbgext.gathering.plan import Plan
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.registry import safe_name
+from dbgext.protocol.text import duration
+from dbgext.results.events import Event
+from dbgext.results.verdict import Verdict
+
+PATIENCE_S = 4.0
+_PATIENCE_WITHOUT_HISTORY_S = 30.0
+_ROUTINE_S = 60.0
+_GIVE_UP_S = {"ended": 5.0, "lost": 300.0}  # A launcher may restart the job, and a network may come back.
+_COMMAND_GRACE_S = 60.0
+
+
+class Watched(Protocol):
+    """What a watcher needs of a Job."""
+
+    @property
+    def name(self) -> str: ...
+    def monitor(self, timeout: float | None, patience: float, routine: float) -> Monitor: ...
+    def save(self, file: str, *, timeout: float | None) -> object: ...
+
+
+class Watcher:
+    """`is_in_charge` lets a deputy follow the job in silence, so that it repeats nothing when it takes over."""
+
+    def __init__(
+        self, job: Watched, plan: Plan, report: Callable[[Event], None], is_in_charge: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.stopping = threading.Event()
+        self._job, self._plan, self._report, self._is_in_charge = job, plan, report, is_in_charge
+        self._monitor = job.monitor(plan.timeout, patience=plan.after or PATIENCE_S, routine=_ROUTINE_S)
+        self._handled: Stall | None = None
+        self._commands: list[threading.Thread] = []
+
+    def run(self) -> None:
+        """Until the job has gone, or `stopping` is set."""
+        monitor, changed, pause = self._monitor, time.monotonic(), 0.0
+        while not self.stopping.wait(pause):
+            phase, looks, restarts = monitor.phase, monitor.looks, monitor.restarts
+            pause = monitor.poll()
+            if monitor.restarts > restarts:
+                self._handled = None
+                self._tell("restarted", "RESTARTED: the job has new processes, and is still watched.")
+            if monitor.phase != phase:
+                changed = time.monotonic()
+                if monitor.phase != "live":
+                    self._tell(monitor.phase, monitor.summary)
+            if monitor.phase != "live" and time.monotonic() - changed > _GIVE_UP_S[monitor.phase]:
+                break
+            if monitor.phase == "live" and monitor.looks > looks and monitor.verdict:
+                self._weigh(monitor.verdict, monitor.stall)
+        for command in self._commands:
+            command.join(_COMMAND_GRACE_S)
+
+    def _weigh(self, verdict: Verdict, stall: Stall | None) -> None:
+        if self._handled and self._handled is not stall:
+            self._tell("recovered", f"RECOVERED: the job moves again, after {duration(self._handled.seconds)}.")
+            self._handled = None
+        if not stall or self._handled or verdict.state != "hung":
+            return
+        patience = self._plan.after or (PATIENCE_S if stall.has_history else _PATIENCE_WITHOUT_HISTORY_S)
+        if stall.seconds < patience:
+            self._monitor.look_in(patience - stall.seconds)
+            return
+        self._handled = stall
+        if self._is_in_charge():
+            self._report(Event("hung", self._job.name, verdict.summary, verdict))
+            snapshot = self._save()
+            if self._plan.on_hang:
+                details = verdict.to_dict() | {"job": self._job.name, "snapshot": snapshot}
+                self._commands.append(threading.Thread(target=self._run_command, args=(details,), daemon=True))
+                self._commands[-1].start()
+
+    def _save(self) -> str | None:
+        path = os.path.join(self._plan.folder, f"{safe_name(self._job.name)}-{time.strftime('%Y%m%d-%H%M%S')}.zip")
+        try:
+            self._job.save(path, timeout=self._monitor.timeout)
+        except DbgextError as error:
+            self._report(Event("problem", self._job.name, f"No snapshot: {error}"))
+            return None
+        self._report(Event("saved", self._job.name, f"Saved {path}", snapshot=path))
+        return path
+
+    def _run_command(self, details: dict[str, object]) -> None:
+        """On a thread, so that a command that blocks does not blind the watcher."""
+        assert self._plan.on_hang
+        environment = os.environ | {"DBGEXT_JOB": self._job.name, "DBGEXT_SNAPSHOT": str(details["snapshot"] or "")}
+        problem = "could not be started"
+        with contextlib.suppress(OSError, ValueError):
+            stdin = f"{json.dumps(details)}\n".encode()
+            status = subprocess.run(self._plan.on_hang, shell=True, input=stdin, env=environment).returncode
+            problem = f"exited with status {status}" if status else ""
+        if problem:
+            self._report(Event("problem", self._job.name, f"The --on-hang command {problem}."))
+
+    def _tell(self, kind: str, text: str) -> None:
+        if self._is_in_charge():
+            self._report(Event(kind, self._job.name, text))

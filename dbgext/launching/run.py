@@ -1,0 +1,80 @@
+"""`dbgext run`: become the job's command, with the start-up hook on its path. Standard library only."""
+
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import NoReturn
+
+from dbgext.agent import settings
+from dbgext.gathering.plan import Plan
+from dbgext.protocol import procfs
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.registry import Registry, check_name
+from dbgext.protocol.replies import Json
+from dbgext.protocol.secret import state_folder, token_from_environment
+
+_BOOT = Path(__file__).parent.parent / "agent" / "boot"
+_WATCHER_NEEDS = ("msgspec", "networkx", "pandas")
+
+
+class CommandError(DbgextError):
+    """The job's command cannot be started. The status is the one that a shell would give."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.exit_status = status
+
+
+def job_environment(
+    name: str | None = None, bind: str | None = None, read_only: bool = False, post_mortem: float | None = None
+) -> dict[str, str]:
+    token_from_environment()  # Refuse a short one now, and not on every rank.
+    if post_mortem and read_only:
+        raise DbgextError("--post-mortem holds a rank for a console, which --read-only refuses. Drop one of them.")
+    chosen = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")])),
+        settings.LAUNCH: os.urandom(8).hex(),
+        settings.NAME: None if name is None else check_name(name),
+        settings.BIND: bind,
+        settings.READ_ONLY: "1" if read_only else None,
+        settings.POST_MORTEM: str(post_mortem) if post_mortem else None,
+        settings.PY_SPY: os.environ.get(settings.PY_SPY)
+        or shutil.which("py-spy", path=os.path.dirname(sys.executable)),
+        # Ranks may change their working folder.
+        "DBGEXT_DIR": str(state_folder()) if os.environ.get("DBGEXT_DIR") else None,
+    }
+    inherited = {variable: value for variable, value in os.environ.items() if variable != settings.OWNER}
+    return inherited | {variable: value for variable, value in chosen.items() if value}
+
+
+def leave_watcher(plan: Plan, environment: dict[str, str]) -> None:
+    """Start the process that watches this launch's job, and ends when this process does."""
+    if missing := [name for name in _WATCHER_NEEDS if not importlib.util.find_spec(name)]:
+        raise DbgextError(f"--watch needs {', '.join(missing)}. Install dbgext without --no-deps, or drop --watch.")
+    # By stdin: the command may hold a secret, such as a webhook's address.
+    setup: Json = {"launch": environment[settings.LAUNCH], "name": environment.get(settings.NAME), "plan": asdict(plan)}
+    setup |= {"pid": os.getpid(), "start_ticks": procfs.start_ticks(os.getpid()), "folder": os.getcwd()}
+    command = [sys.executable, "-m", "dbgext.companion"]
+    # Started elsewhere, since `-m` would let the job's own files shadow modules.
+    stdin, folder = json.dumps(setup).encode(), _BOOT.parents[2]
+    if subprocess.run(command, input=stdin, stdout=2, cwd=folder, start_new_session=True).returncode:
+        print("dbgext: the watcher did not start. The job runs without it.", file=sys.stderr)
+
+
+def run(command: list[str], environment: dict[str, str]) -> NoReturn:
+    """By exec, so that signals, stdio and the exit status are the command's own."""
+    Registry(state_folder()).prune()
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would pass that on.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        hint = "Put `python` before a script." if command[0].endswith(".py") else "Check its name and PATH."
+        status = 127 if isinstance(error, FileNotFoundError) else 126
+        raise CommandError(f"Cannot run {command[0]!r}: {error.strerror}. {hint}", status) from None
