@@ -5,7 +5,7 @@ import time
 from types import SimpleNamespace
 
 from dbgext.protocol import digests, recorder
-from dbgext.protocol.errors import RefusedError
+from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.ranksets import pack_members
 from tests import gen_fr
 
@@ -164,5 +164,5 @@ def answer(job, rank, handler, params):
     if handler == "detail" and params["of"] == "look":
         return body | {"own_facts": digests.of_look(rank, body)}
     if handler not in _PARTS:
-        raise RefusedError(f"it has no handler {handler!r}", 404)
+        raise RankError(Code.NO_HANDLER, f"it has no handler {handler!r}")
     return {name: body[name] for name in ("problems", "status", *_PARTS[handler])}

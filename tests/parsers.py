@@ -11,6 +11,7 @@ from pathlib import Path
 from dbgext import DbgextError
 from dbgext.job import Job
 from dbgext.protocol.addresses import expand_hosts
+from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.ranksets import format_ranks, parse_ranks
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.wire import WireError, parse_head
@@ -64,11 +65,11 @@ class _InThisProcess:
     def __init__(self, paths):
         self._paths = paths
 
-    def ask(self, _handler, params, *_):
+    def ask(self, query, *_):
         replies = Replies(world_size=len(self._paths))
         for rank, path in enumerate(self._paths):
-            if isinstance(dump := try_to_read(path, params.get("last"), False, lambda _: None), str):
-                replies.failures[rank] = dump
+            if isinstance(dump := try_to_read(path, query.params.get("last"), False, lambda _: None), str):
+                replies.failures[rank] = Failure(Code.UNREADABLE, dump)
             else:
                 body = {"communication": {"recorders": [dump]}, "status": {"state": "dumped", "path": str(path)}}
                 replies.answers.append(Answer(rank, "", None, body))
@@ -102,7 +103,7 @@ def snapshots(data):
         snapshot = SnapshotFile(str(path))
         for name in snapshot.manifest.parts:
             with contextlib.suppress(DbgextError):
-                snapshot.read(name)
+                snapshot.read(name, object)
 
 
 SAMPLES = {

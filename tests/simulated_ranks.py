@@ -20,7 +20,7 @@ import threading
 
 from dbgext.protocol import signing
 from dbgext.protocol.client import Client
-from dbgext.protocol.errors import RefusedError
+from dbgext.protocol.failures import RankError
 from dbgext.protocol.registry import VERSION, Process
 from dbgext.protocol.secret import load_secret, state_folder
 from dbgext.protocol.wire import Head, parse_head
@@ -136,8 +136,8 @@ class Cluster:
             return gate.reply(ticket, *objection)
         try:
             return gate.reply(ticket, 200, call(head.start[1].removeprefix("/handler/"), json.loads(body)))
-        except RefusedError as error:
-            return gate.reply(ticket, error.status, {"error": str(error)})
+        except RankError as error:
+            return gate.reply(ticket, 404, {"error": str(error), "code": error.code})
 
     def _hand_over(self):
         while True:

@@ -3,10 +3,11 @@
 import pickle
 from typing import NamedTuple
 
-from dbgext.analysis.verdict import Assessment
-from dbgext.gathering import diagnosis
+from dbgext.analysis import verdict
+from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.protocol import recorder
 from dbgext.protocol.replies import Answer, Replies
+from dbgext.tables.reading import read_look
 
 
 class Call(NamedTuple):
@@ -124,7 +125,8 @@ def judge(dumps):
         )
         for rank, dump in dumps.items()
     ]
-    return Assessment(diagnosis.to_look(Replies(answers, world_size=max(dumps) + 1), is_live=False)).judge()
+    assessment = Assessment(read_look(Replies(answers, world_size=max(dumps) + 1), is_live=False))
+    return verdict.judge(verdict.Evidence(assessment, assessment.look))
 
 
 def write(folder, dumps, prefix="nccl_trace_rank_"):

@@ -1,17 +1,17 @@
 """A verdict from digests and a few ranks' detail is the verdict from all ranks' detail. Each seed is one job."""
 
-import functools
 import os
 import random
 
 import pytest
 
 from dbgext.analysis.differences import heatmap
-from dbgext.analysis.verdict import Assessment
-from dbgext.gathering import diagnosis
+from dbgext.analysis.hangs.assessment import Assessment
+from dbgext.analysis.verdict import Evidence, judge
 from dbgext.protocol import digests
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.sources import survey
+from dbgext.tables.reading import read_look
 from tests.large_jobs import live_body
 from tests.simulation import Call, Run, in_step
 
@@ -68,14 +68,15 @@ def bodies_with_fault(seed, fault):
 def surveyed(bodies, later=None):
     """`later` is what the ranks say by the time that they are asked for detail."""
 
-    def ask(handler, _params, ranks):
+    def ask(query, ranks):
         replies = Replies(world_size=len(bodies))
         for rank in bodies if ranks is None else ranks:
-            body = (later if later and handler == "detail" else bodies)[rank]
+            body = (later if later and query.name == "detail" else bodies)[rank]
             facts = digests.of_look(rank, body)
-            replies.add_answer(
-                Answer(rank, "", 1, {"facts": facts} if handler == "digest" else body | {"own_facts": facts})
-            )
+            if query.name == "digest":
+                replies.add_digest(Answer(rank, "", 1, {"facts": facts}))
+            else:
+                replies.answers.append(Answer(rank, "", 1, body | {"own_facts": facts}))
         return replies
 
     replies = survey.look(ask, {})
@@ -84,9 +85,9 @@ def surveyed(bodies, later=None):
 
 
 def judged(replies):
-    look = functools.partial(diagnosis.to_look, replies, True)
-    assessment = Assessment(look(), Assessment(look()))
-    return assessment.look, assessment.judge()
+    look = read_look(replies, is_live=True)
+    assessment = Assessment(look, Assessment(look))
+    return look, judge(Evidence(assessment, look))
 
 
 def cells(look, judgement):

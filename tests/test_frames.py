@@ -89,9 +89,9 @@ assert seen == {"first": None, "second": "of step"}, seen
 """
 # Many jobs turn the collector off, and a pinned frame holds its activations.
 NOT_PINNED = """
-import gc, weakref
+import gc, threading, weakref
 from dbgext.agent import handlers
-from dbgext.agent.link import start_thread
+from dbgext.agent.threads import start_thread
 
 class Tensor:
     pass
@@ -99,7 +99,9 @@ class Tensor:
 def step(handler):
     activation = Tensor()
     params = {"locals": True, "expression": "[activation]", "user": "test", "rank": 0, "duration": 0.02}
-    start_thread("request", lambda: handlers.find(handler)(params)).join()
+    done = threading.Event()
+    start_thread(lambda: (handlers.find(handler)(params), done.set()))
+    assert done.wait(30)
     return weakref.ref(activation)
 
 handlers.evaluate.notice = lambda text: None

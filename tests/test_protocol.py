@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbgext import DbgextError
-from dbgext.protocol.fanout import INTERRUPTED, Request, fan_out
+from dbgext.protocol.failures import INTERRUPTED, Code
+from dbgext.protocol.fanout import Request, fan_out
 from dbgext.protocol.places import Owner, owner_of
 from dbgext.protocol.ranksets import format_ranks, pack_members, parse_ranks, unpack_members
 from dbgext.protocol.registry import Process, Registry
@@ -88,9 +89,9 @@ def test_each_failure_has_its_reason_and_an_interrupt_keeps_what_came():
     with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         requests = [Request(["127.0.0.1"], each.getsockname()[1], lambda: b"hello") for each in (silent, closed)]
-        assert [reason.rpartition(": ")[2] for reason in fan_out(requests, 0.2)] == [
-            "no answer in 0.2 s",
-            "connection refused",
+        assert [(code, text.rpartition(": ")[2]) for code, text in fan_out(requests, 0.2)] == [
+            (Code.SILENT, "no answer in 0.2 s"),
+            (Code.REFUSED, "connection refused"),
         ]
 
         def interrupt(done, _total):
@@ -99,4 +100,4 @@ def test_each_failure_has_its_reason_and_an_interrupt_keeps_what_came():
 
         first, second = fan_out(requests, 60, interrupt)
         assert first == INTERRUPTED
-        assert "refused" in second
+        assert second.code == Code.REFUSED

@@ -1,14 +1,19 @@
 """The two promises: a program written against a release keeps working, and what it stored still opens."""
 
 import json
+import sys
 import zipfile
 
 import pytest
 
 import dbgext
-from dbgext.protocol.registry import Registry
-from tests.harness import line_of
+from dbgext.protocol.consoles import LEASE_S
+from dbgext.protocol.registry import Process, Registry
+from tests.harness import line_of, wait_for
 from tests.released import RELEASES, command_of, surface
+from tests.scenario import Scenario
+from tests.simulation import Call, Run, write
+from tests.test_run import ONE_RANK, start_sleeper
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
@@ -55,22 +60,25 @@ def test_names_arguments_flags_magics_and_results(release):
     assert broken(pinned(release, "without a job"), surface.without_a_job()) == []
 
 
+@pytest.mark.torch
 @each_release
 def test_routes_consoles_and_the_results_of_a_live_job(release, jobs):
     assert broken(pinned(release, "with a job"), surface.with_a_job(jobs)) == []
 
 
+@pytest.mark.torch
 @each_release
 def test_ranks_that_still_run_a_release_serve_every_verb(release, jobs):
     jobs.dbgext = command_of(release, jobs.folder)
     assert broken(pinned(release, "with a job"), surface.with_a_job(jobs)) == []
 
 
+@pytest.mark.torch
 @each_release
 def test_a_hang_in_ranks_that_still_run_a_release(release, jobs, monkeypatch):
     source = """
     dist.init_process_group("gloo")
-    print("READY", sys.modules["dbgext"].__file__, flush=True)
+    print("READY " + sys.modules["dbgext"].__file__, flush=True)
     if dist.get_rank() == 1:
         time.sleep(3600)  # culprit
     dist.barrier()
@@ -85,6 +93,61 @@ def test_a_hang_in_ranks_that_still_run_a_release(release, jobs, monkeypatch):
     verdicts.append(running.connect().diagnose())
     for verdict in verdicts:
         assert (verdict.cause, verdict.culprits, [place["line"] for place in verdict.where]) == expected
+
+
+def states_of_frames(jobs):
+    hung, slow = Scenario(ranks=9), Scenario(ranks=3)
+    hung.all_reduce(times=300)
+    hung.group("pair", 0, 1)
+    hung.ranks(0, 1).issue("all_reduce")
+    hung.rank(2).issue("barrier")
+    hung.rank(3).is_at_breakpoint(line=1)
+    hung.rank(4).holds_gil(line=1)
+    hung.rank(5).is_stopped(line=1)
+    hung.rank(6).is_exiting()
+    hung.rank(7).exits()
+    hung.rank(8).falls_silent()
+    slow.keeps_stepping(every=0.2, late={1: 0.1})
+    lost, unsure = Scenario(ranks=2), Scenario(ranks=2)
+    unsure.rank(1).never_starts()
+    asked = [scenario.after(seconds=10).job for scenario in (hung, slow, lost, unsure)]
+    run = Run([[0, 1]], {0: [Call(0, "barrier")] * 4, 1: [Call(0, "barrier")] * 4})
+    dumps = dbgext.connect(write(jobs.folder / "dumps", run.dumps() | {1: run.dumps(ring=1)[1]}))
+    for name, ended in (("ended", {"time": 1.0, "status": 0, "exception": None}), ("unreachable", None)):
+        Registry(jobs.registry).note(Process(name, "", "", "0", "far", 1, 0, 1, exit=ended))
+    start_sleeper(jobs, "live")
+    return {
+        "ranks": {state for job in [*asked, dumps] for state in job.ranks().df["state"]},
+        "heatmap": {state for job in (hung.job, dumps) for state in job.heatmap().df["state"]},
+        "jobs": set(dbgext.jobs(ended=True).df["state"]),
+        "diagnose": {job.diagnose().state for job in asked},
+    }
+
+
+@each_release
+def test_each_value_of_state_still_occurs(release, jobs):
+    assert broken(json.loads((release / "states.json").read_text()), states_of_frames(jobs)) == []
+
+
+@pytest.mark.parametrize(("name", "culprits"), [("version-1-dumps", [1]), ("version-1-large", [133])])
+def test_snapshots_of_other_sources_in_version_1(name, culprits):
+    job = dbgext.connect(surface.SNAPSHOT.with_stem(name))
+    with zipfile.ZipFile(surface.SNAPSHOT.with_stem(name)) as archive:
+        summary = json.loads(archive.read("manifest.json"))["summary"]
+    assert (job.diagnose().culprits, job.diagnose().summary) == (culprits, summary)
+    assert job.ranks().failures == job.collectives().failures == job.heatmap().failures == {}
+
+
+@each_release
+def test_a_console_on_a_release_outlasts_a_held_gil_and_ends_when_it_is_taken_over(release, jobs):
+    script = jobs.write("import ctypes, time\nprint('READY', flush=True)\nwhile True:\n    time.sleep(0.01)")
+    command = [*command_of(release, jobs.folder), "run", "--name", "old", "--", sys.executable, script]
+    running = jobs.spawn(command, env=ONE_RANK, name="old").wait_for_log("READY")
+    wait_for(lambda: len(dbgext.jobs().df), "the rank to register")
+    with running.connect().console(0) as first:
+        assert first.run("p ctypes.PyDLL(None).sleep(2) + 41").endswith("41\n")
+        with running.connect().console(0, take_over=True):
+            wait_for(lambda: first.mode == "closed", "the first console to end", timeout=LEASE_S / 2)
 
 
 def test_a_snapshot_of_version_1_opens_whole():

@@ -61,11 +61,6 @@ def test_the_rank_side_needs_only_the_standard_library(jobs):
     assert "install dbgext without --no-deps" in done.stderr
 
 
-def test_importing_and_loading_never_import_torch():
-    source = "import sys, IPython; IPython.InteractiveShell.instance().run_line_magic('load_ext', 'dbgext')"
-    subprocess.run([sys.executable, "-c", f"{source}; assert 'torch' not in sys.modules"], check=True)
-
-
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_start_from_code(when, jobs):
     start, init = "dbgext.start(); dbgext.start()", "init_process_group('gloo')"

@@ -11,6 +11,8 @@ import pytest
 import dbgext
 from dbgext.protocol import fanout, registry, relaying
 from dbgext.protocol.client import Client
+from dbgext.protocol.failures import INTERRUPTED
+from dbgext.protocol.handlers import RELAY
 from dbgext.protocol.ranksets import pack_members
 from dbgext.protocol.secret import load_secret, state_folder
 from tests.cluster import cluster_of
@@ -25,9 +27,7 @@ SIZE, CULPRIT = 600, 333
 def requests_made(monkeypatch):
     """The handler of each request that this process sends."""
     made, build = [], Client._build
-    monkeypatch.setattr(
-        Client, "_build", lambda self, p, path, *rest: made.append(path[9:]) or build(self, p, path, *rest)
-    )
+    monkeypatch.setattr(Client, "_build", lambda self, p, name, *rest: made.append(name) or build(self, p, name, *rest))
     return made
 
 
@@ -92,7 +92,7 @@ def test_silent_ranks_leave_room_for_the_others_within_the_descriptor_limit(monk
         fanout.stream([request] * 60, 2, lambda _, outcome: sent_by_first_timeout.append((len(sent), outcome)))
         assert resource.getrlimit(resource.RLIMIT_NOFILE) == lowered
     assert sent_by_first_timeout[0][0] > 10
-    assert [outcome for _, outcome in sent_by_first_timeout] == ["no answer in 2 s"] * 60
+    assert [outcome.text for _, outcome in sent_by_first_timeout] == ["no answer in 2 s"] * 60
 
 
 def test_an_interrupt_returns_what_has_come(jobs, monkeypatch):
@@ -106,10 +106,11 @@ def test_an_interrupt_returns_what_has_come(jobs, monkeypatch):
 
         yield progress
 
-    monkeypatch.setattr("dbgext.job.showing_progress", interrupting)
+    monkeypatch.setattr("dbgext.gathering.asking.showing_progress", interrupting)
     with simulated_job("hung", 16, 3, silent=[5]):
         stacks = dbgext.connect("large", timeout=60).stacks()
-    assert stacks.failures == {5: fanout.INTERRUPTED}
+    assert stacks.failures == {5: INTERRUPTED.text}
+    assert stacks.is_interrupted
     assert stacks.df["rank"].nunique() == 15
 
 
@@ -120,10 +121,10 @@ def test_a_relay_forwards_only_to_its_own_jobs_ranks(jobs):
     wait_for(lambda: [len(known.processes(job.name)) for job in running] == [2, 3], "both jobs to register")
     ours, client = known.processes(running[0].name), Client(load_secret(state_folder()))
     order = {"handler": "ping", "params": {}, "each_timeout": 5, "ranks": pack_members([1, 2]), "hosts": None}
-    (answer,) = client.ask(ours[:1], "relay", order, 10).answers
+    (answer,) = client.ask(ours[:1], RELAY(order), 10).answers
     assert [(rank, pid) for rank, _, pid, *_ in answer.body["answers"]] == [(1, ours[1].pid)]
-    assert "does not relay" in client.ask(ours[:1], "relay", order | {"handler": "relay"}, 10).failures[0]
-    assert "refused the key" in Client(b"another secret, long enough").ask(ours[:1], "relay", order, 10).failures[0]
+    assert "does not relay" in client.ask(ours[:1], RELAY(order | {"handler": "relay"}), 10).failures[0].text
+    assert "refused the key" in Client(b"another secret, long enough").ask(ours[:1], RELAY(order), 10).failures[0].text
 
     via = f"127.0.0.1:{ours[0].port}"
     with pytest.raises(dbgext.DbgextError, match="leads to the job job0, not to job1"):

@@ -66,7 +66,7 @@ def test_time_in_which_the_sidecar_could_not_listen_is_no_silence():
     with sidecar:
         link = AgentLink(sidecar)
         with agent:
-            link.start(on_event=print, on_beat=print)
+            link.start(on_event=print, on_beat=print, on_garbage=print)
             assert channel.receive(agent)[0]["handler"] == "beat"
             ctypes.PyDLL(None).usleep(1_200_000)
             assert not link.is_silent()

@@ -239,7 +239,7 @@ def test_changed_bytes_give_the_same_replies_or_a_refusal(tmp_path_factory, data
     with contextlib.suppress(dbgext.DbgextError):
         changed = snapshot_file.SnapshotFile(str(path))
         for part in sound.manifest.parts:
-            assert changed.read(part) == sound.read(part)
+            assert changed.read(part, object) == sound.read(part, object)
 
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)

@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from dbgext.analysis.verdict import Assessment
+from dbgext.analysis.hangs.assessment import Assessment
+from dbgext.analysis.speed.stragglers import find_straggler
+from dbgext.analysis.verdict import Evidence, judge
 from dbgext.gathering import diagnosis
+from dbgext.protocol.handlers import PING
 from dbgext.protocol.registry import Process
 from tests.harness import TESTS, line_of
 
@@ -26,14 +29,15 @@ def slow_verdict(running, culprits):
 
 def judged_on_hosts(running, hosts, ahead=0.0, unseen=0.0, error=0.0):
     """The job as if it ran on these hosts, with the clock of host b ahead, and `unseen` more than was measured."""
-    look = diagnosis.assess(running.connect()._asker(None), None, True, with_reason=False)[0].look
+    look = diagnosis.gather(running.connect()._asker(None), None, with_reason=False)[0].look
     on_b = {rank: float(host == "b") for rank, host in enumerate(hosts)}
     moved = look.ranks["rank"].map(on_b)
     ranks = look.ranks.assign(
         host=list(hosts), time=look.ranks["time"] + moved * ahead, clock_offset=moved * ahead, clock_error=moved * error
     )
     created = look.entries["created"] + look.entries["rank"].map(on_b) * (ahead + unseen)
-    return Assessment(replace(look, ranks=ranks, entries=look.entries.assign(created=created))).judge()
+    look = replace(look, ranks=ranks, entries=look.entries.assign(created=created))
+    return judge(Evidence(Assessment(look), look, straggler=find_straggler(look)))
 
 
 def test_a_slow_dataset_is_found_by_every_verb(jobs, shell):
@@ -66,7 +70,7 @@ def test_a_slow_dataset_is_found_by_every_verb(jobs, shell):
     assert samples.slow == [1]
     assert f"in __getitem__ (training.py:{line})" in str(samples).partition("\n")[0]
     assert "Rank 1 against ranks 0,2-3" in samples.differential._repr_html_()
-    assert not samples.df["thread"].str.startswith("dbgext").any()
+    assert not samples.df["thread"].str.startswith("native-").any()  # As the agent's threads would be named.
 
     far_apart = judged_on_hosts(running, "aabb", ahead=7.0)
     assert far_apart.culprits == [1]
@@ -120,7 +124,7 @@ def test_jitter_and_skewed_clocks_get_no_finding(jobs, monkeypatch):
     assert judged_on_hosts(running, "aaab", unseen=0.2, error=0.3).findings == []
 
     monkeypatch.setattr(Process, "is_local", False)  # So that clocks are measured, as they are for other hosts.
-    answers = running.connect()._ask("ping", {}, None, None).answers
+    answers = running.connect()._ask(PING({}), None, None).answers
     assert all(abs(answer.clock_offset) <= answer.clock_error > 0 for answer in answers)
     assert running.connect().diagnose().findings == []
 

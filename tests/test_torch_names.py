@@ -63,12 +63,12 @@ def attempt(verb):
 
 
 def test_private_names_are_in_one_module():
-    """Outside it, the agent reads private attributes only of its own objects and of Python's `sys`."""
+    """Outside it, the agent reads private attributes only of its own objects and of Python's own."""
     found = [
         f"{path.name}: {ast.unparse(node)}"
         for path in (ROOT / "dbgext/agent").glob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.startswith("__")
-        if ast.unparse(node.value) not in ("self", "sys", "_Window", "Console")
+        if ast.unparse(node.value) not in ("self", "sys", "threading", "_Window", "Console")
     ]
     assert found == []

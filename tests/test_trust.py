@@ -20,6 +20,7 @@ from dbgext import DbgextError
 from dbgext.agent import identity
 from dbgext.protocol import signing
 from dbgext.protocol.client import Client
+from dbgext.protocol.handlers import PING, STACKS, STATUS
 from dbgext.protocol.registry import Registry
 from dbgext.protocol.secret import load_secret
 from dbgext.protocol.wire import format_message
@@ -76,7 +77,7 @@ def test_oversized_requests_and_idle_strangers_do_not_keep_a_client_out(rank):
     assert status_of(process, b"GET /" + b"x" * 20_000) == 401
     strangers = [socket.create_connection(("127.0.0.1", process.port)) for _ in range(300)]
     try:
-        assert Client(secret).ask([process], "ping", {}, 5).answers
+        assert Client(secret).ask([process], PING({}), 5).answers
     finally:
         for stranger in strangers:
             stranger.close()
@@ -93,7 +94,7 @@ def test_a_recorded_request_works_on_no_other_rank_and_no_later_sidecar(jobs):
     for sidecar in killed:
         sidecar.kill()
     wait_for(lambda: not set(killed) & set(jobs.sidecars()), "the sidecars to end")
-    wait_for(lambda: len(Client(secret).ask(registry.processes("one"), "ping", {}, 5).answers) == 2, "new sidecars")
+    wait_for(lambda: len(Client(secret).ask(registry.processes("one"), PING({}), 5).answers) == 2, "new sidecars")
     assert status_of(registry.processes("one")[0], request) == 401
 
 
@@ -117,7 +118,7 @@ def test_slow_strangers_are_dropped_and_cost_little_while_a_client_is_served(job
             for dripping in strangers[1::3]:
                 with contextlib.suppress(OSError):
                     dripping.send(b"x")
-            assert Client(secret).ask([process], "ping", {}, 10).answers
+            assert Client(secret).ask([process], PING({}), 10).answers
             assert sidecar.memory_info().rss - memory < 12e6
             assert sidecar.num_fds() <= descriptors + server.MAX_READING + 2
             return sidecar.num_fds() <= descriptors + 1
@@ -140,7 +141,7 @@ def test_two_users_on_one_host(jobs):
         registries = [Registry(shared / number) for number in "12"]
         ranks = [wait_for(lambda own=own: own.processes("J"), lambda: started[0].log)[0] for own in registries]
         clients = [Client(load_secret(registry.folder)) for registry in registries]
-        answered = [[bool(client.ask([rank], "stacks", {}, 10).answers) for rank in ranks] for client in clients]
+        answered = [[bool(client.ask([rank], STACKS({}), 10).answers) for rank in ranks] for client in clients]
         assert answered == [[True, False], [False, True]]
 
         # The agent's socket has no name, so the only way to it is through /proc.
@@ -160,7 +161,7 @@ def test_two_users_on_one_host(jobs):
 def test_a_client_with_another_clock_gets_through(skew, rank, monkeypatch):
     real = time.time
     monkeypatch.setattr(time, "time", lambda: real() + skew)
-    assert Client(rank[1]).ask([rank[0]], "ping", {}, 5).failures == {}
+    assert Client(rank[1]).ask([rank[0]], PING({}), 5).failures == {}
 
 
 def reply_to(process, request):
@@ -184,10 +185,10 @@ def test_a_forged_reply_is_not_believed(forgery, rank):
                 connection.sendall(forge(connection.recv(65536)))
 
         (thread := threading.Thread(target=answer)).start()
-        replies = Client(secret).ask([replace(process, port=impostor.getsockname()[1])], "status", {}, 10)
+        replies = Client(secret).ask([replace(process, port=impostor.getsockname()[1])], STATUS({}), 10)
         thread.join()
     assert replies.answers == []
-    assert "without the key" in replies.failures[0]
+    assert "without the key" in replies.failures[0].text
 
 
 def test_a_job_on_one_host_listens_on_loopback(rank):

@@ -76,7 +76,8 @@ def test_stacks_put_the_odd_rank_first(hung, shell):
 def test_stacks_options(hung):
     job = hung.connect()
     assert "logger" in set(job.stacks(all_threads=True).df["thread"])
-    assert not any(name.startswith("dbgext") for name in job.stacks(all_threads=True).df["thread"])
+    for native in (False, True):  # The agent's own threads would be the only ones with no name.
+        assert not any(name.startswith("native-") for name in job.stacks(all_threads=True, native=native).df["thread"])
     children = job.stacks(children=True).df.query("child and own")
     assert children[["rank", "line"]].to_numpy().tolist() == [[1, line_of(hung.script, "# in worker")]]
     with_locals = str(job.stacks(locals=True))

@@ -1,59 +1,50 @@
-"""Verdicts on real jobs, through a real IPython shell. The answers in both truth.json files are model-labelled."""
-
-import json
-import time
+"""Verdicts on real jobs, and the other verbs through a real IPython shell. `test_replays.py` has all of the zoo."""
 
 import pytest
 
-from dbgext.sources import survey
-from tests.harness import TESTS
+from tests.answers import ZOO, answer
+from tests.live_zoo import judge_live
 
-ZOO = json.loads((TESTS / "zoo/truth.json").read_text())
-FAULTS = json.loads((TESTS / "faults/truth.json").read_text())
-WATCH_S = 4.5  # Over twice the shortest standstill that counts as a hang.
+pytestmark = pytest.mark.torch
+
+# One for each thing that a rank or its sidecar must notice.
+MECHANISMS = {
+    "zoo/uneven_data_ddp": "collectives from backward",
+    "zoo/broadcast_src_mismatch": "roots",
+    "zoo/transitive_tp_dp": "sub-groups",
+    "zoo/p2p_recv_recv": "sends and receives",
+    "zoo/new_group_skipped": "the making of groups",
+    "zoo/dataloader_worker_stuck": "children",
+    "zoo/gil_held": "a held GIL",
+    "zoo/sigstop_rank": "a stopped process",
+    "zoo/early_exit_zero": "an exit",
+    "zoo/never_reaches_init": "start-up",
+    "zoo/straggler": "where the time goes",
+    "zoo/healthy_ddp": "progress",
+    "faults/fsdp2_stuck_in_forward": "FSDP and DeviceMesh",
+    "faults/pipeline_stage_stuck": "batched transfers",
+    "faults/async_then_blocked": "which handle is awaited",
+    "faults/polled_handle": "polling",
+    "faults/lock_held_by_thread": "a thread that holds a lock",
+    "faults/heartbeat_thread": "collectives from a second thread",
+    "faults/ring_wrapped": "a ring that has wrapped",
+    "faults/wrong_tag": "tags",
+    "faults/monitored_barrier_guard": "monitored barriers",
+    "faults/recurring_checkpoint": "the history of pauses",
+}
 
 
-def answer(verdict):
-    return {"state": verdict.state, "culprits": verdict.culprits, "cause": verdict.cause}
-
-
-def check(job, shell, truth):
-    """The verdict comes to the truth, accuses nobody else on its way, and stays there."""
-    expected = {key: truth[key] for key in ("state", "culprits", "cause")}
-    job.wait_for_log("READY")
-    if truth["state"] == "healthy":
-        until = time.monotonic() + WATCH_S
-        on_the_way = job.verdict_when(lambda _: time.monotonic() > until)
-        assert [verdict.summary for verdict in on_the_way if answer(verdict) != expected] == []
-    else:
-        on_the_way = job.verdict_when(lambda verdict: answer(verdict) == expected)
-        assert [v.summary for v in on_the_way if not set(v.culprits) <= set(truth["culprits"])] == []
+@pytest.mark.parametrize("name", MECHANISMS)
+def test_a_live_job_gets_its_verdict(name, jobs, shell):
+    job = ZOO[name]
+    truth = job.truth
+    judge_live(job, job.start(jobs))
     verdict = shell.value("%dist_diagnose")
-    print(verdict)
-    assert answer(verdict) == expected
-    with pytest.MonkeyPatch.context() as patch:  # As a large job is asked: through relays, for digests.
-        patch.setenv("DBGEXT_DIRECT_RANKS", "0")
-        patch.setattr(survey, "_RARE", 0)
-        assert answer(shell.value("%dist_diagnose")) == expected
+    assert answer(verdict) == job.expected
     assert "<p" in verdict._repr_html_()
-    heatmap = shell.value("%dist_heatmap")
-    print(heatmap)
+    heatmap, stacks, collectives = (shell.value(f"%dist_{verb}") for verb in ("heatmap", "stacks", "collectives"))
+    print(verdict, heatmap, stacks, collectives, shell.value("%dist_ranks"), sep="\n")
     assert str(heatmap).count("◀ culprit") == len(truth["culprits"]) * bool(len(heatmap.df))
-    return verdict
-
-
-@pytest.mark.parametrize("name", ZOO)
-def test_zoo(name, jobs, shell):
-    truth, script = ZOO[name], TESTS / "zoo" / f"{name}.py"
-    verdict = check(jobs.start(script, truth["nproc"], torchrun=True), shell, truth)
-    if truth["line"]:
-        found = {(place["rank"], place["file"], place["line"]) for place in verdict.where}
-        assert found & {(rank, str(script), truth["line"]) for rank in truth["culprits"]}
-        assert {place["rank"] for place in verdict.where} == set(truth["culprits"])
-    assert {place["rank"] for place in verdict.where} <= set(truth["culprits"])
-
-    stacks, collectives = shell.value("%dist_stacks"), shell.value("%dist_collectives")
-    print(stacks, collectives, shell.value("%dist_ranks"), sep="\n")
     silent = set(truth["culprits"]) if truth["cause"] in ("gil_held", "stopped", "exited") else set()
     exited = silent if truth["cause"] == "exited" else set()
     assert set(stacks.df["rank"]) == set(range(truth["nproc"])) - exited
@@ -61,16 +52,3 @@ def test_zoo(name, jobs, shell):
     assert set(collectives.failures) == silent
     assert set(stacks.df.loc[stacks.df["source"] == "py-spy", "rank"]) == silent - exited
     assert ("from py-spy" in str(stacks)) == bool(silent - exited)
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_further_jobs(name, jobs, shell):
-    truth, script = FAULTS[name], TESTS / "faults" / f"{name}.py"
-    source = script.read_text()
-    preload = {"PRELOAD": "torch._dynamo"} if "device_mesh" in source or "pipelining" in source else {}
-    verdict = check(jobs.start(script, truth["nproc"], env=preload), shell, truth)
-    marked = {number for number, line in enumerate(source.splitlines(), 1) if line.endswith("# culprit")}
-    assert {place["line"] for place in verdict.where} == marked
-    assert truth.get("says", "") in str(verdict)
-    if not marked and name != "recurring_checkpoint":
-        assert verdict.findings == []

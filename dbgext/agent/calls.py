@@ -10,12 +10,13 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
 from types import CodeType
 from typing import Any
 
-from dbgext.agent import torch_api, torch_names
-from dbgext.protocol.replies import Json
+from dbgext.agent import patching, torch_api, torch_names
+from dbgext.protocol.messages.communication import AgentAccount, Transfer
 
 Method = Callable[..., Any]
 _RING = 2000
@@ -37,6 +38,15 @@ class _Transfer:
     handle: object
 
 
+@dataclass(slots=True)
+class _Mark:
+    op: str
+    start: float
+    group: str = ""
+    root: int | None = None
+    end: float | None = None
+
+
 blocking_code: set[CodeType] = set()  # A thread whose innermost frame runs one of these waits for its peers.
 held_timeout: timedelta | None = None  # Set while a peer is being debugged.
 _last_poll = 0.0
@@ -45,7 +55,7 @@ _counts: dict[tuple[str, str, int | None], int] = {}
 _barrier_counts: dict[str, int] = {}
 _pending: dict[int, _Transfer] = {}
 _finished: deque[_Transfer] = deque(maxlen=_RING)
-_marks: deque[list[Any]] = deque(maxlen=_RING)  # Group, op, root, start, end.
+_marks: deque[_Mark] = deque(maxlen=_RING)
 
 
 def watch() -> None:
@@ -66,7 +76,7 @@ def _replace(owner: type, name: str, wrapper: Method) -> CodeType:
     wrapper.__code__ = wrapper.__code__.replace(co_name=name)
     wrapper.__name__, wrapper.__qualname__ = name, f"{owner.__name__}.{name}"
     wrapper.__doc__ = getattr(owner, name).__doc__
-    torch_api.hide_from_compiler(wrapper.__code__)
+    patching.make_opaque(wrapper)
     setattr(owner, name, wrapper)
     return wrapper.__code__
 
@@ -131,10 +141,11 @@ def _polling(original: Method) -> Method:
 
 def _marking(original: Method, op: str) -> Method:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        mark = [None, op, None, time.time(), None]
+        mark = _Mark(op, time.time())
         try:
             last = kwargs.get("root", kwargs.get("opts", args[-1] if args else None))
-            mark[0], mark[2] = self.group_name, last if type(last) is int else getattr(last, "rootRank", None)
+            mark.group = self.group_name
+            mark.root = last if type(last) is int else getattr(last, "rootRank", None)
             _marks.append(mark)
             if op == "monitored_barrier":
                 _barrier_counts[self.group_name] = _barrier_counts.get(self.group_name, 0) + 1
@@ -143,7 +154,7 @@ def _marking(original: Method, op: str) -> Method:
         try:
             return original(self, *args, **kwargs)
         finally:
-            mark[4] = time.time()
+            mark.end = time.time()
 
     return wrapper
 
@@ -154,8 +165,10 @@ def has_transfer_pending_since(moment: float) -> bool:
 
 def monitored_barriers() -> dict[str, tuple[int, list[float]]]:
     """By group, how many there have been, and when the latest began."""
-    marks = [mark for mark in list(_marks) if mark[1] == "monitored_barrier"]
-    return {name: (count, [m[3] for m in marks if m[0] == name]) for name, count in _barrier_counts.copy().items()}
+    marks = [mark for mark in list(_marks) if mark.op == "monitored_barrier"]
+    return {
+        name: (count, [m.start for m in marks if m.group == name]) for name, count in _barrier_counts.copy().items()
+    }
 
 
 def forget_groups() -> None:
@@ -166,19 +179,37 @@ def transfer_count() -> int:
     return _transfer_count
 
 
-def describe(last: int | None) -> Json:
-    last = _RING if last is None else last
-    transfers = []
+def transfers(last: int) -> list[Transfer]:
+    """The pending ones, after the `last` that have finished."""
+    described = []
     for transfer in (list(_finished)[-last:] if last else []) + list(_pending.copy().values()):
         with contextlib.suppress(TypeError, RuntimeError):
-            fields = {name: getattr(transfer, name) for name in ("tag", "ordinal", "created", "waited", "waiter")}
-            group, op, peer = transfer.key
-            shape, dtype = [int(size) for size in transfer.shape], str(transfer.dtype)
-            transfers.append(dict(fields, group=group, op=op, peer=peer, shape=shape, dtype=dtype))
-            transfers[-1]["finished"] = transfer.finished
+            described.append(_describe(transfer))
+    return described
+
+
+def _describe(transfer: _Transfer) -> Transfer:
+    group, op, peer = transfer.key
     return {
-        "transfers": transfers,
-        "transfer_counts": [[*key, count] for key, count in _counts.copy().items()],
-        "marks": list(_marks)[-max(last, 16) :],
+        "group": group,
+        "op": op,
+        "peer": peer,
+        "tag": int(transfer.tag),
+        "ordinal": transfer.ordinal,
+        "shape": [int(size) for size in transfer.shape],
+        "dtype": str(transfer.dtype),
+        "created": transfer.created,
+        "waited": transfer.waited,
+        "waiter": transfer.waiter,
+        "finished": transfer.finished,
+    }
+
+
+def describe(last: int | None) -> AgentAccount:
+    last = _RING if last is None else last
+    return {
+        "transfers": transfers(last),
+        "transfer_counts": [(*key, count) for key, count in _counts.copy().items()],
+        "marks": [(m.group, m.op, m.root, m.start, m.end) for m in list(_marks)[-max(last, 16) :]],
         "last_poll": _last_poll,
     }

@@ -15,14 +15,14 @@ from collections import deque
 from collections.abc import Iterator
 from types import FrameType
 
-from dbgext.agent import frames, mainthread, output, torch_api, values
+from dbgext.agent import frames, mainthread, output, patching, values
 from dbgext.agent.debugger import Debugger
-from dbgext.agent.link import start_thread
 from dbgext.agent.pdb_commands import CommandInterrupted, Commands
+from dbgext.agent.threads import start_thread
 from dbgext.agent.transcript import Transcript
 from dbgext.protocol.consoles import LEASE_S, Mode
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.code import CompleteReply, ConsoleState, ConsoleView
 
 _STOP_WAIT_S = 1.5  # For a blocked call to return, before it is inspected instead.
 _PEER_WAIT_S = 1.0  # For the operations that began before the hold to end.
@@ -41,21 +41,22 @@ class Console:
         self._debugger = Debugger(self._write, self._serve_stop)
         self._inbox: deque[str] = deque()
         self._accepted = 0
-        self._runner: threading.Thread | None = None  # Set while a command runs.
+        self._runner: int | None = None  # The thread, while a command runs.
+        self._abandoned: set[int] = set()
         self._interrupted_at: float | None = None
-        self._stopped_thread: threading.Thread | None = None
+        self._stopped_thread: int | None = None
         self._one_stop = threading.RLock()
         self._breaking_since = time.monotonic()
         self._ran_since: float | None = None
         self._needs_main_thread = False
         self._lease_ends = time.monotonic() + LEASE_S
         self._version = 0
-        self._view: Json = {}
+        self._view: ConsoleView = {}
 
     def start(self, break_in: bool) -> None:
         # Only the main thread can be broken into.
         self._needs_main_thread = break_in and frames.training_thread_id() == frames.main_thread_id()
-        start_thread("console", self._keep)
+        start_thread(self._keep)
 
     def submit(self, number: int, line: str) -> None:
         with self._changed:
@@ -64,7 +65,7 @@ class Console:
                 self._inbox.append(line)
                 self._notify()
 
-    def poll(self, cursor: int, version: int, wait: float) -> Json:
+    def poll(self, cursor: int, version: int, wait: float) -> ConsoleState:
         with self._changed:
             self._lease_ends = time.monotonic() + LEASE_S
             self._changed.wait_for(lambda: self._version != version or self._transcript.end > cursor, wait)
@@ -80,7 +81,7 @@ class Console:
                 "view": self._view if is_idle and self._version != version else None,
             }
 
-    def complete(self, text: str) -> Json:
+    def complete(self, text: str) -> CompleteReply:
         has_frame = self.mode in (Mode.STOPPED, Mode.INSPECTING)
         return self._debugger.completions(text) if has_frame else {"start": len(text), "matches": []}
 
@@ -119,7 +120,7 @@ class Console:
 
     def _write(self, text: str) -> None:
         with self._changed:
-            if not getattr(threading.current_thread(), "is_abandoned", False):
+            if threading.get_ident() not in self._abandoned:
                 self._transcript.write(text)
                 self._changed.notify_all()
 
@@ -142,15 +143,15 @@ class Console:
                 if self._runner:
                     self._follow_up_interrupt(self._runner, now)
                 elif self.mode == Mode.BREAKING and now > self._breaking_since + _STOP_WAIT_S:
-                    self._runner = start_thread("command", self._inspect)
+                    self._runner = start_thread(self._inspect)
                 elif self._inbox and self.mode in (Mode.STOPPED, Mode.INSPECTING) and not self._runs_inline():
-                    self._runner = start_thread("command", self._run_next)
+                    self._runner = start_thread(self._run_next)
                 self._changed.wait(_TICK_S if self._needs_main_thread or self._runner else 0.25)
             self._view = {}
             self._debugger.release()
 
     def _runs_inline(self) -> bool:
-        return self.mode == Mode.STOPPED and self._stopped_thread is threading.main_thread()
+        return self.mode == Mode.STOPPED and self._stopped_thread == frames.main_thread_id()
 
     def _on_main_thread(self, frame: FrameType | None) -> None:
         if self.mode in (Mode.CLOSED, Mode.STOPPED) or not self._needs_main_thread:
@@ -194,7 +195,7 @@ class Console:
                     if self.mode == Mode.INSPECTING:
                         self._write("The call has returned, and the rank is stopped.\n")
                     self.mode, self._needs_main_thread = Mode.STOPPED, False
-                    self._runner = self._stopped_thread = threading.current_thread()
+                    self._runner = self._stopped_thread = threading.get_ident()
                 with self._command():
                     self._debugger.is_stopped, self._debugger.live_thread_id = True, threading.get_ident()
                     self._debugger.look_at(stack, threading.get_ident(), index % len(stack))
@@ -208,7 +209,7 @@ class Console:
         with self._changed:
             self._changed.wait_for(lambda: self.mode != Mode.STOPPED or (self._inbox and self._runs_inline()))
             if self.mode == Mode.STOPPED:
-                self._runner = threading.current_thread()
+                self._runner = threading.get_ident()
             return self.mode == Mode.STOPPED
 
     def _run_next(self) -> None:
@@ -244,7 +245,8 @@ class Console:
             self._write(f"*** {error if isinstance(error, DbgextError) else values.describe_error(error)}\n")
         finally:
             with self._changed:
-                if self._runner is threading.current_thread():
+                self._abandoned.discard(threading.get_ident())
+                if self._runner == threading.get_ident():
                     self._runner = self._interrupted_at = None
                     self._view = view or self._view
                     self._notify()
@@ -252,34 +254,34 @@ class Console:
     @contextlib.contextmanager
     def _interruptible(self) -> Iterator[None]:
         """Only a signal with a Python handler ends a sleep or a wait for a lock."""
-        if threading.current_thread() is not threading.main_thread() or signal.getsignal(_INTERRUPT) is None:
+        if threading.get_ident() != frames.main_thread_id() or signal.getsignal(_INTERRUPT) is None:
             yield
             return
-        torch_api.hide_from_compiler(_raise_if_in_command.__code__)
+        patching.hide_from_compiler(_raise_if_in_command.__code__)
         earlier = signal.signal(_INTERRUPT, _raise_if_in_command)
         try:
             yield
         finally:
             signal.signal(_INTERRUPT, earlier)
 
-    def _raise_in(self, runner: threading.Thread) -> None:
-        if runner is threading.main_thread():
+    def _raise_in(self, runner: int) -> None:
+        if runner == frames.main_thread_id():
             signal.pthread_kill(frames.main_thread_id(), _INTERRUPT)
-        elif runner is not self._stopped_thread and _is_in_command(frames.top_frame(runner.ident or 0)):
-            ident = ctypes.c_ulong(runner.ident or 0)
+        elif runner != self._stopped_thread and _is_in_command(frames.top_frame(runner)):
+            ident = ctypes.c_ulong(runner)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(CommandInterrupted))
 
-    def _follow_up_interrupt(self, runner: threading.Thread, now: float) -> None:
+    def _follow_up_interrupt(self, runner: int, now: float) -> None:
         if self._interrupted_at is None:
             return
         if now < self._interrupted_at + _ABANDON_S:
             self._raise_in(runner)  # Again: the last try may have met it outside the command's own code.
-        elif runner in (threading.main_thread(), self._stopped_thread):
+        elif runner in (frames.main_thread_id(), self._stopped_thread):
             self._write("*** The command is in a native call, and ends when that returns.\n")
             self._interrupted_at = math.inf
         else:
             self._write("*** Interrupted. The call cannot be ended, so it is left behind on its own thread.\n")
-            runner.is_abandoned = True  # type: ignore[attr-defined]
+            self._abandoned.add(runner)
             self._runner = self._interrupted_at = None
             self._notify()
 

@@ -1,19 +1,24 @@
 """The rank's one console, and the requests that drive it."""
 
-from __future__ import annotations
-
 import threading
 import time
-from typing import TYPE_CHECKING
 
+from dbgext.agent.console import Console
 from dbgext.agent.notices import notice
 from dbgext.protocol.consoles import LEASE_S, Mode
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.failures import Code, RankError
+from dbgext.protocol.messages.code import (
+    CompleteParams,
+    CompleteReply,
+    ConsoleParams,
+    ConsoleState,
+    OpenParams,
+    PollParams,
+    SendParams,
+)
+from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.text import duration, one_line
-
-if TYPE_CHECKING:
-    from dbgext.agent.console import Console
 
 opened = threading.Condition()
 waiting_threads: set[int] = set()  # Those that have stopped by themselves, and wait for a console.
@@ -24,9 +29,7 @@ def current() -> Console | None:
     return _console if _console and _console.mode != Mode.CLOSED else None
 
 
-def open_console(params: Json) -> Json:
-    from dbgext.agent.console import Console  # pdb is loaded only when it is used.
-
+def open_console(params: OpenParams) -> Empty:
     global _console
     with opened:
         if (other := current()) and other.id != params["console"]:
@@ -45,36 +48,36 @@ def open_console(params: Json) -> Json:
     return {}
 
 
-def _find(params: Json) -> Console:
+def _find(params: ConsoleParams) -> Console:
     if _console is None or _console.id != params["console"]:
-        raise DbgextError("this console has been closed, or taken over by another")
+        raise RankError(Code.CONSOLE_CLOSED, "this console has been closed, or taken over by another")
     return _console
 
 
-def send(params: Json) -> Json:
+def send(params: SendParams) -> Empty:
     _find(params).submit(params["number"], params["line"])
     return {}
 
 
-def poll(params: Json) -> Json:
+def poll(params: PollParams) -> ConsoleState:
     return _find(params).poll(params["cursor"], params["version"], min(params["wait"], 1.0))
 
 
-def complete(params: Json) -> Json:
+def complete(params: CompleteParams) -> CompleteReply:
     return _find(params).complete(params["text"])
 
 
-def interrupt(params: Json) -> Json:
+def interrupt(params: ConsoleParams) -> Empty:
     _find(params).interrupt()
     return {}
 
 
-def close(params: Json) -> Json:
+def close(params: ConsoleParams) -> Empty:
     _find(params).close()
     return {}
 
 
-def mark_peers_safe(_params: Json) -> Json:
+def mark_peers_safe(_params: Params) -> Empty:
     if console := current():
         console.peers_are_safe = True
     return {}

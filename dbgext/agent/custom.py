@@ -1,26 +1,31 @@
 """The user's own handlers: from `@dbgext.handler`, and from packages' `dbgext.handlers` entry points."""
 
 from collections.abc import Callable
-from typing import Any
 
-registered: dict[str, Callable[..., object]] = {}
+from dbgext.agent import registered, values
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.messages.channel import HandlerNames
+from dbgext.protocol.messages.code import CallParams, ValueReply
+from dbgext.protocol.messages.common import Params
 
 
-def call(params: dict[str, Any]) -> dict[str, Any]:
-    from importlib import metadata
+def names(_params: Params) -> HandlerNames:
+    return {"names": sorted({*registered.handlers, *_installed()})}
 
-    from dbgext.agent import values
-    from dbgext.protocol.errors import DbgextError
 
+def call(params: CallParams) -> ValueReply:
     name = params["name"]
-    installed = (
-        {} if name in registered else {point.name: point for point in metadata.entry_points(group="dbgext.handlers")}
-    )
-    if name not in registered and name not in installed:
-        known = ", ".join(sorted({*registered, *installed})) or "none"
+    if name not in registered.handlers and name not in _installed():
+        known = ", ".join(names(params)["names"]) or "none"
         raise DbgextError(f"it has no handler {name!r}. The job's own: {known}")
     try:
-        function = registered.get(name) or installed[name].load()
+        function = registered.handlers.get(name) or _installed()[name]()
         return {"value": values.to_json(function(**params["arguments"]), read_device=False)}
     except BaseException as error:
         return {"error": values.describe_error(error)}
+
+
+def _installed() -> dict[str, Callable[[], Callable[..., object]]]:
+    from importlib import metadata  # As the job itself would, whose packages these are. torch has done so already.
+
+    return {point.name: point.load for point in metadata.entry_points(group="dbgext.handlers")}

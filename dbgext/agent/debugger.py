@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
 
-from dbgext.agent import frames, torch_api
+from dbgext.agent import frames, patching
 from dbgext.agent.pdb_commands import Commands
 from dbgext.protocol.places import Owner, owner_of
 
@@ -25,7 +25,7 @@ class Debugger(Commands):
         self._earlier_tracers: dict[int, Any] = {}  # By thread: the job's own, to be put back.
         self._earlier_frame_tracers: dict[FrameType, Any] = {}
         self.set_continue()
-        torch_api.hide_from_compiler(Debugger.trace_dispatch.__code__)
+        patching.hide_from_compiler(Debugger.trace_dispatch.__code__)
 
     def break_in(self, frame: FrameType | None) -> None:
         """Stop the calling thread at its next line."""

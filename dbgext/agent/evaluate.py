@@ -7,7 +7,7 @@ from typing import Any
 from dbgext.agent import frames, output, values, variables
 from dbgext.agent.notices import notice
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.code import EvalParams, ValueReply
 from dbgext.protocol.text import one_line
 
 FILE_NAME = "<dbgext console>"
@@ -38,10 +38,11 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in new.items() if name not in old or old[name] is not value}
 
 
-def evaluate(params: Json) -> Json:
+def evaluate(params: EvalParams) -> ValueReply:
     notice(f"{one_line(params['user'])} evaluates an expression on rank {params['rank']}")
     frame = _find_frame(params.get("frame"))
     printed: list[str] = []
+    result: ValueReply
     try:
         with output.capture(printed.append):
             value = run_in_frame(compile(params["expression"].strip(), FILE_NAME, "eval"), frame)

@@ -8,8 +8,8 @@ import sys
 import threading
 from types import FrameType, TracebackType
 
+from dbgext.agent import threads
 from dbgext.agent.atomic import undisturbed
-from dbgext.agent.link import THREAD_PREFIX
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.places import Owner, innermost_own, owner_of
 
@@ -76,7 +76,7 @@ def training_thread_id() -> int:
 
 def _top_frames() -> dict[int, FrameType]:
     found: dict[int, FrameType] = undisturbed(sys._current_frames)[0]
-    if threading.current_thread().name.startswith(THREAD_PREFIX):
+    if threads.is_ours(threading.get_ident()):
         del found[threading.get_ident()]  # A frame that holds itself would pin the job's until the next collection.
     return found
 
@@ -87,9 +87,8 @@ def job_threads() -> dict[int, tuple[str, FrameType]]:
     main = main_thread_id()
     found = {}
     for ident, frame in sorted(_top_frames().items(), key=lambda item: item[0] != main):
-        name = names.get(ident) or f"native-{ident:x}"
-        if not name.startswith(THREAD_PREFIX):
-            found[ident] = name, frame
+        if not threads.is_ours(ident):
+            found[ident] = names.get(ident) or f"native-{ident:x}", frame
     return found
 
 

@@ -1,112 +1,75 @@
 """The rank's process groups, and the history of their creation, which the recorder lacks."""
 
 import contextlib
-import os
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Literal
 
-from dbgext.agent import calls, lifecycle, pauses, settings, torch_api, torch_names
+from dbgext.agent import calls, torch_api
+from dbgext.protocol.messages.communication import AgentAccount, GroupCreation, GroupState, Initialisation
 from dbgext.protocol.ranksets import pack_members
-from dbgext.protocol.replies import Json
 
-_creations: deque[Json] = deque(maxlen=256)
-_init: Json = {}
+_creations: deque[GroupCreation] = deque(maxlen=256)
+_init: Initialisation = {}
 _members: dict[str, str] = {}  # Packed once: a group can have 100,000 members.
 _created: dict[str, float] = {}
-_described: dict[str, Json] = {}  # Destroyed groups too: the recorder still has their entries.
+_described: dict[str, GroupState] = {}  # Destroyed groups too: the recorder still has their entries.
 
 
-def watch() -> None:
-    if not torch_api.has_distributed():
-        return
-    torch_api.around_rendezvous(_around_rendezvous)
-    if torch_names.CREATIONS.is_on_or_warn():
-        torch_api.around_group_creation(_around_creation)
-    pauses.watch_distributed_breakpoints()
-    if claim := torch_api.default_claim():
-        lifecycle.become_rank(*claim, confirmed=True)
-        calls.watch()
+def begin_init(timeout: timedelta | None, backend: str) -> None:
+    _init.update({"started": time.time(), "timeout": _seconds(timeout), "finished": None, "backend": backend})
 
 
-def _around_rendezvous(call: Callable[[], Any], arguments: Json) -> Any:
-    with contextlib.suppress(Exception):
-        url = arguments["url"]
-        query = {
-            name: int(values[0]) for name, values in parse_qs(urlsplit(url).query).items() if values[0].isdecimal()
-        }
-        rank, world_size = (
-            arguments[name]
-            if arguments.get(name, -1) >= 0
-            else query.get(name, settings.number(os.environ, name.upper()))
-            for name in ("rank", "world_size")
-        )
-        if torch_names.CREATE_GROUP.find():  # Only that hook sees the end.
-            _begin_init(arguments.get("timeout"))
-            _init["backend"] = torch_api.backend_being_initialised()
-        else:
-            calls.watch()
-        if rank is not None and world_size is not None:
-            lifecycle.become_rank(rank, world_size, "" if url.startswith("env:") else url.partition("?")[0], True)
-    return call()
+def begin_default(timeout: timedelta | None, backend: str) -> Callable[[], None]:
+    """A job may destroy its default group and start again. Returns what to call at the end."""
+    for memory in (_creations, _members, _created, _described):
+        memory.clear()
+    if _init.get("finished", 0) is not None:  # It was given a store, and had no rendezvous.
+        begin_init(timeout, backend)
+    _init["backend"] = backend
+    return lambda: _init.update({"finished": time.time()})
 
 
-def _begin_init(timeout: Any) -> None:
-    _init.update(started=time.time(), timeout=timeout.total_seconds() if timeout else None, finished=None)
+def begin_creation(name: str, desc: str, members: Iterable[int], timeout: timedelta | None) -> Callable[[], None]:
+    """Of a group that this rank need not be in. Returns what to call at the end."""
+    creation: GroupCreation = {
+        "name": name,
+        "desc": desc,
+        "members": pack_members(members),
+        "timeout": _seconds(timeout),
+        "started": time.time(),
+        "finished": None,
+    }
+    _creations.append(creation)
+    return lambda: creation.update({"finished": time.time()})
 
 
-def _around_creation(call: Callable[[], Any], arguments: Json) -> Any:
-    record: Json = {}
-    with contextlib.suppress(Exception):
-        record = _begin_creation(arguments)
-    try:
-        return call()
-    finally:
-        record["finished"] = time.time()
+def join(name: str, desc: str, members: Iterable[int], backend: str) -> None:
+    _members.pop(name, None)
+    _created[name] = time.time()
+    _described[name] = {
+        "name": name,
+        "desc": desc,
+        "members": pack_members(members),
+        "backend": backend,
+        "issued": 0,
+        "created": _created[name],
+    }
 
 
-def _begin_creation(arguments: Json) -> Json:
-    name, timeout = str(arguments["group_name"]), arguments.get("timeout")
-    if not arguments["global_ranks_in_group"]:  # The default group. A job may destroy it and start again.
-        for memory in (_creations, _members, _created, _described):
-            memory.clear()
-        calls.forget_groups()
-        if _init.get("finished", 0) is not None:
-            _begin_init(timeout)
-        if arguments["group_rank"] >= 0 and str(arguments["backend"]) != "fake":
-            url = torch_api.store_url(arguments["store"])
-            lifecycle.become_rank(arguments["group_rank"], arguments["group_size"], url, confirmed=True)
-            calls.watch()
-        record = _init
-        record["backend"] = str(arguments["backend"])
-    else:
-        record = {
-            "name": name,
-            "desc": arguments.get("group_desc") or "",
-            "members": pack_members(arguments["global_ranks_in_group"]),
-            "timeout": timeout.total_seconds() if timeout else None,
-            "started": time.time(),
-            "finished": None,
-        }
-        _creations.append(record)
-    if arguments["group_rank"] is not None:
-        _members.pop(name, None)
-        _created[name] = time.time()
-        members = record.get("members") or f"0:{arguments['group_size']}:1"
-        described = {"name": name, "desc": arguments.get("group_desc") or "", "members": members, "issued": 0}
-        _described[name] = described | {"backend": str(arguments["backend"]), "created": _created[name]}
-    return record
+def _seconds(timeout: timedelta | None) -> float | None:
+    return timeout.total_seconds() if timeout else None
 
 
-def init_phase() -> str:
-    """Before, in or after init_process_group."""
+def init_phase() -> Literal["before", "in", "after"]:
+    """In relation to init_process_group."""
     return "after" if has_initialised() and _init.get("finished", 1) else "in" if _init else "before"
 
 
 def backend() -> str:
-    return str(_init.get("backend", ""))
+    return _init.get("backend", "")
 
 
 def has_initialised() -> bool:
@@ -119,7 +82,7 @@ def issued_count() -> int:
     return counts + len(_created) + calls.transfer_count()
 
 
-def describe() -> Json:
+def describe() -> AgentAccount:
     for name, group in torch_api.groups().items():
         with contextlib.suppress(KeyError):  # Destroyed meanwhile.
             if name not in _members:
@@ -134,6 +97,6 @@ def describe() -> Json:
             }
     return {
         "groups": list(_described.copy().values()),
-        "creations": [dict(record) for record in list(_creations)],
-        "init": dict(_init),
+        "creations": [record.copy() for record in list(_creations)],
+        "init": _init.copy(),
     }

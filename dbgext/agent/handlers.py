@@ -3,6 +3,8 @@
 import os
 import sys
 import time
+from collections.abc import Callable
+from typing import cast
 
 from dbgext.agent import (
     calls,
@@ -13,6 +15,7 @@ from dbgext.agent import (
     groups,
     pauses,
     profiler,
+    registered,
     stacks,
     time_spent,
     timeouts,
@@ -20,18 +23,25 @@ from dbgext.agent import (
     torch_names,
     torch_profiler_api,
 )
-from dbgext.agent.link import Handler
-from dbgext.protocol.replies import Json
+from dbgext.agent.link import Serve
+from dbgext.protocol import channel, handlers
+from dbgext.protocol.failures import Code, RankError
+from dbgext.protocol.handlers import Asked, Handler, Reply
+from dbgext.protocol.messages.channel import BACKEND, Beat, Dumped, Farewell, RankSetup
+from dbgext.protocol.messages.common import Params
+from dbgext.protocol.messages.looks import LookParams
+from dbgext.protocol.messages.measurements import CountersReply
+from dbgext.protocol.version import __version__
 
 _FAREWELL_ENTRIES = 4
 
 
-def _beat(_params: Json) -> Json:
+def _beat(_params: Params) -> Beat:
     """Twice a second, and all that an idle agent does: keep it to microseconds."""
     place, is_importing = None, False
     if stack := frames.stack_of(frames.top_frame(frames.training_thread_id())):
         frame, line = stack[frames.own_index(stack)]
-        place = [frame.f_code.co_filename, frame.f_code.co_name, line]
+        place = frame.f_code.co_filename, frame.f_code.co_name, line
         is_importing = any(each.f_code.co_filename.startswith("<frozen importlib") for each, _ in stack)
     return {
         "issued": groups.issued_count(),
@@ -41,31 +51,43 @@ def _beat(_params: Json) -> Json:
         "held": timeouts.is_held(),
         "paused": pauses.reason(),
         "debugged": bool(pauses.reason() or consoles.current()),
+        "handlers": list(registered.handlers),
     }
 
 
-def _communication(params: Json, with_devices: bool = True) -> tuple[Json, bytes]:
+def _communication(params: LookParams, with_devices: bool = True) -> tuple[Dumped, bytes]:
     """The recorders' pickles go as they are: the sidecar unpacks them, on its own time."""
-    last = params["last"]
-    result: Json = {"issued": groups.issued_count(), "time": time.time()}
+    issued, now = groups.issued_count(), time.time()
     if torch_api.is_available():
         torch_names.COLLECTIVES.require()
     dumps = torch_api.dump_recorders(with_devices) if groups.has_initialised() else []
     # After the dump, so that each of its entries finds its group and its root.
-    result |= groups.describe() | calls.describe(last) | {"timeouts": timeouts.usual_timeouts()}
-    result |= {"hooked": list(filter(torch_api.is_hooked, ("gloo", "nccl"))), "barriers": calls.monitored_barriers()}
-    return {**result, "dump_lengths": [len(dump) for dump in dumps]}, b"".join(dumps)
+    dumped: Dumped = {
+        **groups.describe(),
+        **calls.describe(params["last"]),
+        "issued": issued,
+        "time": now,
+        "timeouts": timeouts.usual_timeouts(),
+        "hooked": list(filter(torch_api.is_hooked, ("gloo", "nccl"))),
+        "barriers": calls.monitored_barriers(),
+        "dump_lengths": [len(dump) for dump in dumps],
+    }
+    return dumped, b"".join(dumps)
 
 
-def farewell() -> tuple[Json, bytes]:
+def farewell() -> tuple[Farewell, bytes]:
     # Not the device's recorder: asking a broken device could keep the rank from exiting.
-    details, blob = _communication({"last": _FAREWELL_ENTRIES}, with_devices=False)
-    return details | {"last": _FAREWELL_ENTRIES, "creations": details["creations"][-_FAREWELL_ENTRIES:]}, blob
+    dumped, blob = _communication({"last": _FAREWELL_ENTRIES}, with_devices=False)
+    return {**dumped, "last": _FAREWELL_ENTRIES, "creations": dumped["creations"][-_FAREWELL_ENTRIES:]}, blob
 
 
-def _setup(_params: Json) -> Json:
-    facts = {"python": sys.version.split()[0], "backend": groups.backend(), **torch_api.versions()}
-    facts["dbgext"] = sys.modules["dbgext"].__version__
+def _counters(_params: Params) -> CountersReply:
+    return {"counters": torch_profiler_api.wait_counters(), "time": time.monotonic()}
+
+
+def _setup(_params: Params) -> RankSetup:
+    facts = {"python": sys.version.split()[0], BACKEND: groups.backend(), **torch_api.versions()}
+    facts["dbgext"] = __version__
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     return {
         "environ": dict(os.environ),
@@ -74,27 +96,40 @@ def _setup(_params: Json) -> Json:
     }
 
 
-_HANDLERS: dict[str, Handler] = {
-    "beat": _beat,
-    "threads": stacks.describe_threads,
-    "communication": _communication,
-    "setup": _setup,
-    "call": custom.call,
-    "hold": timeouts.hold,
-    "profile": profiler.profile,
-    "profile_cancel": profiler.cancel,
-    "time_spent": time_spent.watch,
-    "counters": lambda _: {"counters": torch_profiler_api.wait_counters(), "time": time.monotonic()},
-    "eval": evaluate.evaluate,
-    "pdb_open": consoles.open_console,
-    "pdb_send": consoles.send,
-    "pdb_poll": consoles.poll,
-    "pdb_complete": consoles.complete,
-    "pdb_interrupt": consoles.interrupt,
-    "pdb_close": consoles.close,
-    "peers_are_safe": consoles.mark_peers_safe,
-}
+def _with_bytes(handler: Handler[Asked, Reply], serve: Callable[[Asked], tuple[Reply, bytes]]) -> tuple[str, Serve]:
+    return handler.name, cast(Serve, serve)
 
 
-def find(name: str) -> Handler:
+def _plain(handler: Handler[Asked, Reply], serve: Callable[[Asked], Reply]) -> tuple[str, Serve]:
+    return _with_bytes(handler, lambda params: (serve(params), b""))
+
+
+_HANDLERS = dict(
+    [
+        _plain(channel.BEAT, _beat),
+        _plain(channel.THREADS, stacks.describe_threads),
+        _with_bytes(channel.COMMUNICATION, _communication),
+        _plain(channel.SETUP, _setup),
+        _plain(channel.OWN_HANDLERS, custom.names),
+        _plain(handlers.CALL, custom.call),
+        _plain(handlers.HOLD, timeouts.hold),
+        _with_bytes(handlers.PROFILE, profiler.profile),
+        _plain(channel.CANCEL_PROFILE, profiler.cancel),
+        _plain(handlers.TIME_SPENT, time_spent.watch),
+        _plain(handlers.COUNTERS, _counters),
+        _plain(handlers.EVAL, evaluate.evaluate),
+        _plain(handlers.PDB_OPEN, consoles.open_console),
+        _plain(handlers.PDB_SEND, consoles.send),
+        _plain(channel.POLL_CONSOLE, consoles.poll),
+        _plain(handlers.PDB_COMPLETE, consoles.complete),
+        _plain(handlers.PDB_INTERRUPT, consoles.interrupt),
+        _plain(handlers.PDB_CLOSE, consoles.close),
+        _plain(channel.PEERS_ARE_SAFE, consoles.mark_peers_safe),
+    ]
+)
+
+
+def find(name: str) -> Serve:
+    if name not in _HANDLERS:
+        raise RankError(Code.NO_HANDLER, f"its agent has no handler {name!r}")
     return _HANDLERS[name]

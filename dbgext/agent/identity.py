@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from dbgext.agent import settings
 from dbgext.protocol import procfs
 from dbgext.protocol.addresses import is_loopback
+from dbgext.protocol.messages.channel import SidecarOptions
 from dbgext.protocol.registry import Process, check_name, safe_name
-from dbgext.protocol.replies import Json
 from dbgext.protocol.secret import state_folder
 
 _RUN_VARIABLES = ("SLURM_JOB_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
@@ -56,7 +56,7 @@ class Identity:
             rank=self.rank,
             world_size=self.world_size,
             script=self.program,
-            master=[host, port],
+            master=(host, port),
             launcher_pid=int(owner_pid) if owner_pid.isdecimal() and int(owner_pid) != self.pid else None,
             started=time.time(),
             start_ticks=procfs.start_ticks(self.pid),
@@ -64,7 +64,7 @@ class Identity:
             net_namespace=procfs.namespace("net"),
         )
 
-    def sidecar_setup(self) -> Json:
+    def sidecar_options(self) -> SidecarOptions:
         local_rank = self._number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
         return {
             "folder": str(state_folder()),

@@ -1,9 +1,9 @@
 """The agent's end of the channel: it starts the sidecar, and serves its requests on threads that sleep otherwise."""
 
 import contextlib
+import ctypes
 import os
 import queue
-import signal
 import socket
 import subprocess
 import sys
@@ -11,44 +11,42 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from dbgext.agent import threads
 from dbgext.agent.notices import warn_once
 from dbgext.protocol import channel, procfs
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.failures import Code, RankError, failure_of
+from dbgext.protocol.messages.channel import Frame, SidecarSetup
+from dbgext.protocol.messages.common import Params
 
-THREAD_PREFIX = "dbgext-"
 _SIDECAR = Path(__file__).parent.parent / "sidecar" / "__main__.py"
 # Otherwise glibc keeps a heap for each thread of the sidecar, and the buffers of its largest replies.
 _LEAN = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "131072"}
 _MAX_QUICK_RESTARTS = 5
 _PR_SET_PTRACER = 0x59616D61
 
-Handler = Callable[[Json], "Json | tuple[Json, bytes]"]
+Serve: TypeAlias = Callable[[Params], tuple[object, bytes]]
 
 
-def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
-    def run() -> None:
-        # The job's signals belong to the job's threads, one that waits in sigwait too.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        work()
-
-    thread = threading.Thread(target=run, name=THREAD_PREFIX + name, daemon=True)
-    thread.start()
-    return thread
-
-
-def spawn_sidecar(configuration: Json) -> socket.socket:
+def spawn_sidecar(setup: SidecarSetup) -> socket.socket:
     ours, theirs = socket.socketpair()
     with theirs:
         for end in (ours, theirs):
             end.setblocking(True)  # Whatever default timeout the job has set.
         command = [sys.executable, "-I", "-S", str(_SIDECAR), str(theirs.fileno())]
-        quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         # This process forks and ends at once, so the job never finds the sidecar among its children.
-        subprocess.run(command, env=os.environ | _LEAN, pass_fds=[theirs.fileno()], start_new_session=True, **quiet)
-    channel.send(ours, channel.encode(configuration))
+        subprocess.run(
+            command,
+            env=os.environ | _LEAN,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+    channel.send(ours, channel.encode(setup))
     return ours
 
 
@@ -81,9 +79,9 @@ class _GuardedSocket(socket.socket):
 
 
 class Link:
-    def __init__(self, configuration: Callable[[], Json], find_handler: Callable[[str], Handler]) -> None:
+    def __init__(self, setup: Callable[[], SidecarSetup], find_handler: Callable[[str], Serve]) -> None:
         self.ready = threading.Event()
-        self._configuration = configuration
+        self._setup = setup
         self._find_handler = find_handler
         self._outbox: queue.SimpleQueue[bytes | threading.Event] = queue.SimpleQueue()
         self._socket: socket.socket | None = None
@@ -91,12 +89,12 @@ class Link:
         self._closing = False
         self._serving: set[int] = set()
         self._spawn()
-        start_thread("agent", self._read)
-        start_thread("writer", self._write)
+        threads.start_thread(self._read)
+        threads.start_thread(self._write)
 
-    def tell(self, event: str, details: Json | None = None, wait: float = 0.0, blob: bytes = b"") -> None:
+    def tell(self, event: bytes, wait: float = 0.0) -> None:
         """Send an event. Only the writer thread can block on a sidecar that is stopped."""
-        self._outbox.put(channel.encode({"event": event, **(details or {})}, blob))
+        self._outbox.put(event)
         if wait:
             self._outbox.put(sent := threading.Event())
             sent.wait(wait)
@@ -115,13 +113,14 @@ class Link:
         self._allow_ptrace()
 
     def _spawn(self) -> None:
-        self._socket = _GuardedSocket(spawn_sidecar(self._configuration()))
+        self._socket = _GuardedSocket(spawn_sidecar(self._setup()))
 
     def _read(self) -> None:
         restarts = 0
         while self._socket:
             began = time.monotonic()
-            with contextlib.suppress(EOFError, OSError):
+            # Whatever the reason: a reader that ended in silence would look like a held GIL to the sidecar.
+            with contextlib.suppress(Exception):
                 while self._dispatch(channel.receive(self._socket)[0]):
                     pass
                 break
@@ -138,39 +137,44 @@ class Link:
                 break
         self.ready.set()
 
-    def _dispatch(self, message: Json) -> bool:
+    def _dispatch(self, frame: Frame) -> bool:
         """Act on a message. False if the sidecar gives up."""
-        if "problem" in message:
-            warn_once(message["problem"])
-            return bool(message["event"] != "failed")
-        if message.get("event") == "ready":
-            self._sidecar_pid = message["pid"]
+        if failed := channel.FAILED.found_in(frame):
+            warn_once(failed["problem"])
+            return False
+        if warning := channel.WARNING.found_in(frame):
+            warn_once(warning["problem"])
+        elif ready := channel.READY.found_in(frame):
+            self._sidecar_pid = ready["pid"]
             self._allow_ptrace()
             self.ready.set()
-        elif message["handler"] == "beat":
-            self._serve(message)
+        elif frame["handler"] == channel.BEAT.name:
+            self._serve(frame)
+            threads.unlist()
         else:
             with contextlib.suppress(RuntimeError):  # No more threads can start.
-                start_thread("request", lambda: self._serve(message))
+                threads.start_thread(lambda: self._serve(frame))
         return True
 
-    def _serve(self, request: Json) -> None:
+    def _serve(self, request: Frame) -> None:
         self._serving.add(request["id"])
+        reply: Frame
         try:
             if self._closing:
-                raise DbgextError("it is shutting down")
+                raise RankError(Code.EXITING, "it is shutting down")
             # What waited for the GIL until its sender gave up must not run late.
             if time.monotonic() > request["deadline"]:
                 raise DbgextError("the request expired")
-            result = self._find_handler(request["handler"])(request["params"])
-            body, blob = result if isinstance(result, tuple) else (result, b"")
-            reply = channel.encode({"id": request["id"], "result": body}, blob)
+            result, blob = self._find_handler(request["handler"])(request["params"])
+            reply = {"id": request["id"], "result": result}
+            data = channel.encode(reply, blob)
         except Exception as error:
-            problem = str(error) if isinstance(error, DbgextError) else f"its agent failed: {error!r}"
-            reply = channel.encode({"id": request["id"], "error": problem})
+            code, text = failure_of(error, "its agent")
+            reply = {"id": request["id"], "error": text, "code": code}
+            data = channel.encode(reply)
         finally:
             self._serving.discard(request["id"])
-        self._outbox.put(reply)
+        self._outbox.put(data)
 
     def _write(self) -> None:
         while True:
@@ -185,6 +189,4 @@ class Link:
         """Yama's scope 1 lets only ancestors trace a process, unless it names another. py-spy needs that."""
         if self._sidecar_pid and procfs.read_text("/proc/sys/kernel/yama/ptrace_scope") == "1":
             with contextlib.suppress(Exception):
-                import ctypes
-
                 ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (self._sidecar_pid, 0, 0, 0)))

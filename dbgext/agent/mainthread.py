@@ -1,12 +1,13 @@
 """Running a function on the main thread between two bytecodes, at no cost before or after."""
 
+import ctypes
 import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from dbgext.agent import torch_api
+from dbgext.agent import patching
 from dbgext.agent.notices import warn_once
 
 Action = Callable[[FrameType | None], None]
@@ -19,8 +20,6 @@ _callback: Any = None  # Kept for ever: CPython cannot take a pending call back.
 
 def call_soon(action: Action) -> None:
     """Call `action(interrupted frame)` once. On a blocked rank that may be much later, so it must check its welcome."""
-    import ctypes
-
     global _callback, _queued
     with _lock:
         if action not in _actions:
@@ -50,4 +49,4 @@ def _run_actions(_: object) -> int:
     return 0
 
 
-torch_api.hide_from_compiler(_run_actions.__code__)
+patching.hide_from_compiler(_run_actions.__code__)

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from dbgext.agent import patching
+
 _lock = threading.Lock()
 _sinks: dict[int, Callable[[str], object]] = {}
 # print() borrows its reference to sys.stdout, so a router that another thread may be using is never freed.
@@ -28,6 +30,10 @@ class _Router:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
+
+
+for _method in (_Router.write, _Router.writelines, _Router.__getattr__):
+    patching.make_opaque(_method)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import pdb
 import sys
 import threading
 import time
@@ -10,53 +11,63 @@ from collections.abc import Callable
 from types import FrameType, SimpleNamespace, TracebackType
 from typing import Any
 
-from dbgext.agent import consoles, frames, lifecycle, settings, stacks, torch_api, values
+from dbgext.agent import consoles, frames, patching, rank, settings, stacks, torch_names, values
 from dbgext.agent.notices import notice, warn_once
+from dbgext.protocol import channel
 from dbgext.protocol.consoles import Mode
-from dbgext.protocol.places import short_place
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.looks import PauseReason, Raised
+from dbgext.protocol.places import Owner, owner_of, short_place
 from dbgext.protocol.text import duration, one_line
 
-_reasons: dict[int, str] = {}  # By thread.
+_reasons: dict[int, PauseReason] = {}  # By thread.
+_skipped: set[tuple[str, int]] = set()  # The breakpoints to which no console came.
+_earlier_excepthook = sys.excepthook
 _has_reported = False
 
 
-def reason() -> str | None:
-    """Why the rank is paused: `breakpoint`, `exception` or `console`."""
+def reason() -> PauseReason | None:
     console = consoles.current()
-    return next(iter(_reasons.copy().values()), "console" if console and console.mode == Mode.STOPPED else None)
+    in_console: PauseReason | None = "console" if console and console.mode == Mode.STOPPED else None
+    return next(iter(_reasons.copy().values()), in_console)
 
 
 def watch_breakpoints_and_crashes() -> None:
+    global _earlier_excepthook
     if sys.breakpointhook is sys.__breakpointhook__:
         sys.breakpointhook = _breakpoint
-    earlier = sys.excepthook
+    _earlier_excepthook, sys.excepthook = sys.excepthook, _excepthook
 
-    def excepthook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        earlier(kind, error, traceback)
-        _after_crash(error)
 
-    sys.excepthook = excepthook
+def _excepthook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    _earlier_excepthook(kind, error, traceback)
+    _after_crash(error)
 
 
 def watch_distributed_breakpoints() -> None:
-    def make_pdb(original: Callable[[], Any], _arguments: Json) -> Any:
+    def make_pdb(original: Callable[[], object], _arguments: patching.Arguments) -> object:
         if not _takes_breakpoints():
             return original()
         return SimpleNamespace(message=lambda _text: None, set_trace=lambda: _at_breakpoint(sys._getframe(1)))
 
-    torch_api.around_distributed_pdb(make_pdb)
-    torch_api.hide_from_compiler(_breakpoint.__code__)
+    if torch_names.BREAKPOINTS.is_on_or_warn():
+        patching.surround(*torch_names.MAKE_PDB.locate(), make_pdb)
+    patching.hide_from_compiler(_breakpoint.__code__)
 
 
 def watch_spawned_workers() -> None:
-    def guard(function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(_run_worker, function)
+    """mp.spawn catches its workers' exceptions, so no excepthook sees them."""
+    if not torch_names.SPAWN.is_on_or_warn():
+        return
+    original = torch_names.RUN_WORKER.get()
 
-    torch_api.wrap_spawned_function(guard)
+    @functools.wraps(original)
+    def run_worker(function: Callable[..., object], *args: object, **kwargs: object) -> object:
+        return original(functools.partial(_run_worker, function), *args, **kwargs)
+
+    torch_names.RUN_WORKER.set(run_worker)
 
 
-def _run_worker(function: Callable[..., Any], *args: Any) -> Any:
+def _run_worker(function: Callable[..., object], *args: object) -> object:
     try:
         return function(*args)
     except Exception as error:
@@ -66,15 +77,13 @@ def _run_worker(function: Callable[..., Any], *args: Any) -> Any:
 
 def _takes_breakpoints() -> bool:
     is_allowed = not os.environ.get("PYTHONBREAKPOINT") and not settings.get(settings.READ_ONLY)
-    return is_allowed and lifecycle.current() is not None
+    return is_allowed and rank.current is not None
 
 
 def _breakpoint(*args: Any, **kwargs: Any) -> Any:
     if not _takes_breakpoints():
         # The default hook finds its caller by depth, and would stop in this function.
         if not os.environ.get("PYTHONBREAKPOINT"):
-            import pdb
-
             return pdb.Pdb().set_trace(sys._getframe(1))
         return sys.__breakpointhook__(*args, **kwargs)
     return _at_breakpoint(sys._getframe(1))
@@ -83,8 +92,18 @@ def _breakpoint(*args: Any, **kwargs: Any) -> Any:
 def _at_breakpoint(frame: FrameType) -> None:
     stack = frames.stack_of(frame)
     # In code that a console or an eval runs, the stack ends short of the frame, or the thread is ours.
-    if stack and stack[-1][0] is frame and threading.get_ident() in frames.job_threads():
-        _pause_for_console(stack, "breakpoint", "is paused at the breakpoint at {place}", None)
+    if not stack or stack[-1][0] is not frame or threading.get_ident() not in frames.job_threads():
+        return
+    # Of torch.distributed.breakpoint, the caller counts.
+    places = [(each.f_code.co_filename, line) for each, line in reversed(stack)]
+    place = next((place for place in places if owner_of(place[0]) < Owner.RUNTIME), places[0])
+    if place in _skipped:
+        return
+    seconds = float(settings.get(settings.HOLD) or settings.DEFAULT_HOLD_S)
+    if not _pause_for_console(stack, "breakpoint", "is paused at the breakpoint at {place}", seconds):
+        _skipped.add(place)
+        who = f"rank {rank.current.process.rank}" if rank.current else "this rank"
+        notice(f"no console came, so {who} goes on, and skips the breakpoint at {short_place(*place)} from now on")
 
 
 def _after_crash(error: BaseException) -> None:
@@ -92,7 +111,7 @@ def _after_crash(error: BaseException) -> None:
         _report(error)
         seconds = float(settings.get(settings.POST_MORTEM) or 0)
         stack = frames.stack_of_traceback(error.__traceback__)
-        if seconds and stack and lifecycle.current() and isinstance(error, Exception):
+        if seconds and stack and rank.current and isinstance(error, Exception):
             frames.crashed_stacks[threading.get_ident()] = stack
             raised = one_line(values.describe_error(error))
             what = f"is held for {duration(seconds)} at {{place}}, where it raised {raised}"
@@ -114,28 +133,31 @@ def report_last_exception() -> None:
 
 def _report(error: BaseException) -> None:
     global _has_reported
-    if (rank := lifecycle.current()) and not _has_reported:
+    if rank.current and not _has_reported:
         _has_reported = True
         stack = stacks.describe_stack(frames.stack_of_traceback(error.__traceback__))
-        details = {"text": values.describe_error(error), "frames": stack, "time": time.time()}
-        rank.link.tell("exception", details, wait=1.0)
+        details: Raised = {"text": values.describe_error(error), "frames": stack, "time": time.time()}
+        rank.current.link.tell(channel.EXCEPTION.encode(details), wait=1.0)
 
 
-def _pause_for_console(stack: frames.Stack, why: str, what: str, seconds: float | None) -> None:
-    rank, ident = lifecycle.current(), threading.get_ident()
-    assert rank
+def _pause_for_console(stack: frames.Stack, why: PauseReason, what: str, seconds: float) -> bool:
+    """Whether a console came within these seconds."""
+    assert rank.current
+    process, ident = rank.current.process, threading.get_ident()
     frame, line = stack[frames.own_index(stack)]
-    text = f"{rank.process.rank} " + what.replace("{place}", short_place(frame.f_code.co_filename, line), 1)
+    text = f"{process.rank} " + what.replace("{place}", short_place(frame.f_code.co_filename, line), 1)
     _reasons[ident] = why
     try:
-        rank.link.tell("paused")
+        rank.current.link.tell(channel.PAUSED.encode({}))
         with consoles.opened:
             if not consoles.current():
-                notice(f"rank {text}. Connect with: dbgext pdb --job {rank.process.job} --rank {rank.process.rank}")
+                limit = f" It goes on in {duration(seconds)}." if why == "breakpoint" else ""
+                notice(f"rank {text}.{limit} Connect with: dbgext pdb --job {process.job} --rank {process.rank}")
             consoles.waiting_threads.add(ident)
             console = consoles.opened.wait_for(consoles.current, seconds)
         if console:
             console.stop_here(stack, f"Rank {text}.")
+        return console is not None
     finally:
         consoles.waiting_threads.discard(ident)
         del _reasons[ident]

@@ -14,8 +14,8 @@ from typing import Any
 
 from dbgext.agent import evaluate, frames, tensors, values, variables
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.messages.code import CompleteReply, ConsoleView
 from dbgext.protocol.places import Owner, owner_of
-from dbgext.protocol.replies import Json
 
 _SOURCE_REACH = 200
 _STEPS = {"n", "next", "s", "step", "r", "return", "unt", "until"}
@@ -98,15 +98,18 @@ class Commands(pdb.Pdb):
         self.curframe_locals = {}
         self.botframe = self.stopframe = self.returnframe = None
 
-    def view(self) -> Json:
-        """What a widget shows beside the transcript."""
+    def view(self) -> ConsoleView:
         file, line = self.curframe.f_code.co_filename, self.stack[self.curindex][1]
         first = max(1, line - _SOURCE_REACH)
         lines = linecache.getlines(file, self.curframe.f_globals)[first - 1 : line + _SOURCE_REACH]
         return {
             "stack": [
-                {"function": code.co_name, "file": code.co_filename, "line": number}
-                | {"own": owner_of(code.co_filename) == Owner.USER}
+                {
+                    "function": code.co_name,
+                    "file": code.co_filename,
+                    "line": number,
+                    "own": owner_of(code.co_filename) == Owner.USER,
+                }
                 for code, number in ((frame.f_code, number) for frame, number in self.stack)
             ],
             "selected": self.curindex,
@@ -115,7 +118,7 @@ class Commands(pdb.Pdb):
             "locals": values.glance_at_variables(variables.read_locals(self.curframe)),
         }
 
-    def completions(self, text: str) -> Json:
+    def completions(self, text: str) -> CompleteReply:
         """What may replace the name that `text` ends with, and where that name starts."""
         start = len(re.sub(r"[\w.]*$", "", text))
         *path, stem = text[start:].split(".")

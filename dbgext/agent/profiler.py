@@ -16,14 +16,15 @@ from collections import deque
 from types import FrameType
 from typing import Any
 
-from dbgext.agent import calls, lifecycle, mainthread, torch_api
+from dbgext.agent import calls, frames, mainthread, patching, rank
 from dbgext.agent import torch_profiler_api as api
-from dbgext.agent.link import start_thread
-from dbgext.protocol import procfs
+from dbgext.agent.threads import start_thread
+from dbgext.protocol import channel, procfs
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.limits import MAX_LIVE_TRACE_BYTES, checked_duration
+from dbgext.protocol.messages.common import Empty
+from dbgext.protocol.messages.measurements import CancelParams, ProfileParams, ProfileReply
 from dbgext.protocol.places import Owner, owner_of
-from dbgext.protocol.replies import Json
 from dbgext.protocol.text import duration
 
 _RETRY_S = 0.002
@@ -40,9 +41,10 @@ _cancelled: deque[str] = deque(maxlen=64)  # A cancellation may overtake its req
 
 
 class _Window:
-    def __init__(self, params: Json) -> None:
+    def __init__(self, params: ProfileParams) -> None:
         self.id = params.get("id")
-        self.options = {name: bool(params.get(name)) for name in ("shapes", "memory", "stacks")}
+        self.shapes, self.memory = params.get("shapes", False), params.get("memory", False)
+        self.stacks = params.get("stacks", False)
         self.started, self.ending, self.stopped = threading.Event(), threading.Event(), threading.Event()
         self.profiler: Any = None
         self.problem = ""
@@ -90,10 +92,10 @@ class _Window:
         try:
             if api.is_in_use():
                 self.problem = _USERS_PROFILER
-            elif self.options["stacks"] and sys.getprofile():
+            elif self.stacks and sys.getprofile():
                 self.problem = "--stacks would displace the Python profiler that the job runs. Leave it out"
             else:
-                self.profiler = api.start(**self.options)
+                self.profiler = api.start(self.shapes, self.memory, self.stacks)
                 self.times.append(time.time())
         except Exception as error:
             self.problem = f"torch's profiler did not start: {error}"
@@ -144,7 +146,7 @@ class _Window:
             return
         self.notes.append(f"cut short, since {why}")
         self.ending.set()
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != frames.main_thread_id():
             self.stopped.wait(10)
         elif self._is_claimed.acquire(blocking=False):
             self.problem = why
@@ -163,7 +165,7 @@ def _is_delicate(frame: FrameType | None) -> bool:
     return api.is_in_backward() or owner_of(file) == Owner.DBGEXT or api.is_entering_scope(frame)
 
 
-def profile(params: Json) -> tuple[Json, bytes]:
+def profile(params: ProfileParams) -> tuple[ProfileReply, bytes]:
     """Where the window lies, and its trace, gzipped."""
     global _window
     seconds, patience = checked_duration(params["duration"]), float(params.get("patience", 4.0))
@@ -173,7 +175,7 @@ def profile(params: Json) -> tuple[Json, bytes]:
         if _window and not _window.stopped.wait(_CHECK_S):
             raise DbgextError("another `profile` is still running in it. Try again when that has ended")
         window = _Window(params)
-        start_thread("profiler", lambda: window.run(seconds, patience))
+        start_thread(lambda: window.run(seconds, patience))
         _window = window
     if window.id in _cancelled:
         window.ending.set()
@@ -187,9 +189,10 @@ def profile(params: Json) -> tuple[Json, bytes]:
             )
         if window.problem or window.id in _cancelled:
             raise DbgextError(window.problem or "the profile was interrupted")
-        return {"thread": os.getpid(), "window": window.times, "notes": window.notes}, _export(window.profiler)
+        started, stopped = window.times
+        return {"thread": os.getpid(), "window": (started, stopped), "notes": window.notes}, _export(window.profiler)
     finally:
-        start_thread("profiler", lambda: _release(window))
+        start_thread(lambda: _release(window))
 
 
 def _release(window: _Window) -> None:
@@ -197,7 +200,7 @@ def _release(window: _Window) -> None:
     window.profiler = None
 
 
-def cancel(params: Json) -> Json:
+def cancel(params: CancelParams) -> Empty:
     _cancelled.append(params["id"])
     if (window := _window) and window.id == params["id"]:
         window.ending.set()
@@ -207,8 +210,8 @@ def cancel(params: Json) -> Json:
 
 def _export(profiler: Any) -> bytes:
     with tempfile.TemporaryDirectory(prefix="dbgext-") as folder:
-        if rank := lifecycle.current():
-            rank.link.tell("scratch", {"folder": folder})  # For the sidecar to remove, if the rank is killed now.
+        if rank.current:  # For the sidecar to remove, if the rank is killed now.
+            rank.current.link.tell(channel.SCRATCH.encode({"folder": folder}))
         path = os.path.join(folder, "trace.json")
         profiler.export_chrome_trace(path)
         if not os.path.exists(path):
@@ -236,7 +239,7 @@ def _first_peak() -> int:
 def _hook_process() -> None:
     _first_peak()
     for action in (_Window._start, _Window._stop_if_safe, _Window.end_now):
-        torch_api.hide_from_compiler(action.__code__)
+        patching.hide_from_compiler(action.__code__)
     api.before_users_profiler(lambda: _end("the job started its own profiler"))
     atexit.register(_end, "the rank is exiting")
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)
@@ -249,7 +252,7 @@ def _end(why: str) -> None:
 
 def _before_fork() -> None:
     # These two cannot be switched off in the child.
-    if _window and (_window.options["memory"] or _window.options["stacks"]) and not api.is_in_backward():
+    if _window and (_window.memory or _window.stacks) and not api.is_in_backward():
         _end("the rank forked, which --memory and --stacks do not survive")
 
 

@@ -13,9 +13,12 @@ NAME = "DBGEXT_NAME"
 BIND = "DBGEXT_BIND"
 READ_ONLY = "DBGEXT_READ_ONLY"
 POST_MORTEM = "DBGEXT_POST_MORTEM"
+HOLD = "DBGEXT_HOLD"
 LAUNCH = "DBGEXT_LAUNCH"
 PY_SPY = "DBGEXT_PY_SPY"
 OWNER = "DBGEXT_OWNER"  # Set by a rank, so that its children know that they are not ranks.
+IN_GROUP = "DBGEXT_IN_GROUP"  # A rank's pid and world size, while it has a default group.
+DEFAULT_HOLD_S = 600.0
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
@@ -58,6 +61,20 @@ def looks_like_a_rank() -> bool:
     if owner_pid == pid:
         return True  # The rank replaced itself with exec.
     return owner_variables != variables and not any("multiprocessing." in word for word in sys.orig_argv[:8])
+
+
+def note_group_size(world_size: int | None) -> None:
+    """The variable exists from the start: adding one is not safe once torch has threads that read the environment."""
+    os.environ[IN_GROUP] = f"{os.getpid()} {world_size}" if world_size else ""
+
+
+def is_helper_of_a_rank(world_size: int) -> bool:
+    """Whether a group that this process joins only serves the rank that started it, as for `async_save`.
+
+    A process that is alone in its own group and starts a larger one is a launcher.
+    """
+    pid, _, size = os.environ.get(IN_GROUP, "").partition(" ")
+    return pid not in ("", str(os.getpid())) and (size != "1" or world_size == 1)
 
 
 def program(command: list[str]) -> str:

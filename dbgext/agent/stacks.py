@@ -5,17 +5,18 @@ import threading
 from types import FrameType
 
 from dbgext.agent import calls, frames, values, variables
+from dbgext.protocol.messages.looks import LookParams
+from dbgext.protocol.messages.stacks import StackFrame, Threads, ThreadStack
 from dbgext.protocol.places import Owner, owner_of
-from dbgext.protocol.replies import Json
 
 MAX_DEPTH = 300
 
 
-def describe_stack(stack: frames.Stack, with_locals: bool = False) -> list[Json]:
+def describe_stack(stack: frames.Stack, with_locals: bool = False) -> list[StackFrame]:
     if len(stack) > MAX_DEPTH:
         stack = stack[: MAX_DEPTH // 2] + stack[-MAX_DEPTH // 2 :]
     own = frames.own_index(stack)
-    described = []
+    described: list[StackFrame] = []
     for index, (frame, line) in enumerate(stack):
         file = frame.f_code.co_filename
         described.append({"function": frame.f_code.co_name, "file": file, "line": line})
@@ -24,9 +25,9 @@ def describe_stack(stack: frames.Stack, with_locals: bool = False) -> list[Json]
     return described
 
 
-def describe_threads(params: Json) -> Json:
+def describe_threads(params: LookParams) -> Threads:
     kernel_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
-    threads = []
+    threads: list[ThreadStack] = []
     awaited_names: set[str] = set()
     training = frames.training_thread_id()
     for ident, (name, top) in sorted(frames.job_threads().items(), key=lambda item: item[0] != training):

@@ -3,12 +3,10 @@
 Every Python process under `dbgext run` imports this, so the rest of the agent loads only when it is needed.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
-from dbgext.agent import settings
+from dbgext.agent import own_imports, settings
 from dbgext.agent.imports import after_import
 from dbgext.agent.notices import warn_once
 
@@ -34,26 +32,36 @@ def arm(name: str | None, bind: str | None, read_only: bool) -> None:
         warn_once(error)
 
 
-def _start_from_environment() -> None:
-    from dbgext.agent import lifecycle
+def _load_agent() -> None:
+    """All of it at once, so that no request has to import: the rank may be stuck then, or dbgext upgraded."""
+    if "dbgext.agent.torch_hooks" not in sys.modules:
+        own_imports.load(lambda: __import__("dbgext.agent.torch_hooks"))
 
-    if lifecycle.current() is None and (claim := settings.rank_from(os.environ)):
-        lifecycle.become_rank(*claim)
+
+def _start_from_environment() -> None:
+    _load_agent()
+    from dbgext.agent import lifecycle, rank
+
+    if rank.current is None and (claim := settings.rank_from(os.environ)):
+        own_imports.load(lambda: lifecycle.become_rank(*claim))  # The standard library imports as it is used, too.
 
 
 def _watch_distributed(_module: object) -> None:
-    from dbgext.agent import groups
+    _load_agent()
+    from dbgext.agent import torch_hooks
 
-    groups.watch()
+    torch_hooks.watch_distributed()
 
 
 def _watch_profilers(module: object) -> None:
+    _load_agent()
     from dbgext.agent import torch_profiler_api
 
     torch_profiler_api.watch_users_profilers(module)
 
 
 def _watch_spawn(_module: object) -> None:
+    _load_agent()
     from dbgext.agent import pauses
 
     pauses.watch_spawned_workers()

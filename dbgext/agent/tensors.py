@@ -1,5 +1,6 @@
 """Reading the job's tensors while it runs on. Nothing here imports torch."""
 
+import ctypes
 import functools
 import sys
 from typing import Any
@@ -36,8 +37,6 @@ def plain_data(tensor: Any, most: int) -> Any | None:
 
 def _copy(tensor: Any, span: int, storage_size: int) -> Any | None:
     """Operators let go of the GIL, and FSDP could free the storage under them. None if it has done so meanwhile."""
-    import ctypes
-
     move = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(("memmove", ctypes.pythonapi))
     storage, copy = tensor.untyped_storage(), sys.modules["torch"].empty(span, dtype=tensor.dtype, device="cpu")
     address, length = storage.data_ptr(), span * tensor.element_size()

@@ -4,24 +4,24 @@ import gc
 import time
 from collections import defaultdict
 
-from dbgext.agent import frames, torch_api
+from dbgext.agent import frames, patching
 from dbgext.protocol.limits import checked_duration
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.measurements import TimeSpentParams, TimeSpentReply
 
 _INTERVAL_S = 0.007
 
 
-def watch(params: Json) -> Json:
+def watch(params: TimeSpentParams) -> TimeSpentReply:
     seconds: dict[tuple[str, str, int], float] = defaultdict(float)
     collections: list[float] = []
 
-    def on_collection(phase: str, _details: Json) -> None:
+    def on_collection(phase: str, _details: dict[str, int]) -> None:
         if phase == "start" or collections:
             collections.append(time.monotonic())
 
     began = last = time.monotonic()
     end = began + checked_duration(params["duration"])
-    torch_api.hide_from_compiler(on_collection.__code__)
+    patching.hide_from_compiler(on_collection.__code__)
     gc.callbacks.append(on_collection)
     try:
         while last < end:

@@ -5,7 +5,7 @@ import time
 from datetime import timedelta
 
 from dbgext.agent import calls, torch_api, torch_names
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.code import HoldParams, HoldReply
 
 HELD_TIMEOUT_S = 12 * 3600
 
@@ -15,7 +15,7 @@ _original: dict[tuple[str, int], float] = {}
 _held_since = 0.0
 
 
-def hold(params: Json) -> Json:
+def hold(params: HoldParams) -> HoldReply:
     """Extend the timeouts for `lease` seconds; a lease of 0 gives the hold up.
 
     Answers with the time left to the operations that were in flight before, which cannot be extended.
@@ -82,7 +82,7 @@ def _seconds_left() -> float | None:
     ]
     deadlines += [
         transfer["waited"] + usual[transfer["group"]]
-        for transfer in calls.describe(0)["transfers"]
+        for transfer in calls.transfers(0)
         if transfer["waited"] and transfer["waited"] < _held_since and transfer["group"] in usual
     ]
     return min(deadlines) - time.time() if deadlines else None

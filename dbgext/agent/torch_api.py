@@ -1,35 +1,35 @@
 """What the agent does with torch's groups and recorders. Nothing here imports torch."""
 
 import contextlib
+import ctypes
 import functools
 import inspect
 import json
 import os
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
-from types import CodeType
 from typing import Any
 
 from dbgext.agent import torch_names as names
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
-
-Around = Callable[[Callable[[], Any], dict[str, Any]], Any]
+from dbgext.protocol.recorder import TorchEntry
 
 _TIMED_BACKENDS = ("ProcessGroupGloo", "ProcessGroupNCCL", "ProcessGroupXCCL")
 _RELAXED_CAPTURE = 2
+_RECORDER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_RECORDS_BY_DEFAULT_FROM = (2, 13)
 _dump_lock = threading.Lock()
-_to_hide: list[CodeType] = []
 
 
-def _c10d() -> Any:
+def c10d() -> Any:
     return sys.modules.get("torch.distributed.distributed_c10d")
 
 
 def wrapped_classes() -> tuple[Any, Any]:
-    return _c10d().ProcessGroup, names.WORK.get()
+    return c10d().ProcessGroup, names.WORK.get()
 
 
 def has_distributed() -> bool:
@@ -53,7 +53,7 @@ def groups() -> dict[str, Any]:
 
 
 def is_initialised() -> bool:
-    return has_distributed() and bool(_c10d().is_initialized())
+    return has_distributed() and bool(c10d().is_initialized())
 
 
 def members(group: Any) -> list[int]:
@@ -78,7 +78,7 @@ def default_claim() -> tuple[int, int, str] | None:
     """The rank, the world size and the rendezvous of a job that has initialised."""
     if not is_initialised():
         return None
-    world = _c10d().group.WORLD
+    world = c10d().group.WORLD
     return world.rank(), world.size(), store_url(world.get_group_store())
 
 
@@ -114,12 +114,12 @@ def set_timeout(backend: Any, seconds: float) -> None:
     backend.set_timeout(timedelta(seconds=seconds))
 
 
-def backend_being_initialised() -> str:
-    """The rendezvous is not told the backend, but init_process_group, which calls it, has it."""
+def backend_being_initialised() -> str | None:
+    """The rendezvous is not told the backend, but init_process_group has it. None if that is not the caller."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "init_process_group":
         frame = frame.f_back
-    return str(frame.f_locals.get("backend", "")) if frame else ""
+    return str(frame.f_locals.get("backend", "")) if frame else None
 
 
 def versions() -> dict[str, str]:
@@ -133,58 +133,11 @@ def versions() -> dict[str, str]:
     return found
 
 
-def around_rendezvous(around: Around) -> None:
-    _surround(_c10d(), "rendezvous", around)
-
-
-def around_group_creation(around: Around) -> None:
-    """Every default group and new_group passes here, for members and others, whoever imported what by name."""
-    _surround(*names.CREATE_GROUP.locate(), around)
-
-
-def around_distributed_pdb(around: Around) -> None:
-    if names.BREAKPOINTS.is_on_or_warn():
-        _surround(*names.MAKE_PDB.locate(), around)
-
-
-def wrap_spawned_function(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """mp.spawn catches its workers' exceptions, so no excepthook sees them."""
-    if not names.SPAWN.is_on_or_warn():
-        return
-    original = names.RUN_WORKER.get()
-
-    @functools.wraps(original)
-    def run_worker(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return original(wrap(function), *args, **kwargs)
-
-    names.RUN_WORKER.set(run_worker)
-
-
-def _surround(module: Any, name: str, around: Around) -> None:
-    """Have `around(call, arguments by name)` run in place of a function, if this torch has it."""
-    if (original := getattr(module, name, None)) is None:
-        return
-    parameters = list(inspect.signature(original).parameters)
-
-    def surrounded(*args: Any, **kwargs: Any) -> Any:
-        arguments = dict(zip(parameters, args, strict=False), **kwargs)
-        return around(functools.partial(original, *args, **kwargs), arguments)
-
-    hide_from_compiler(surrounded.__code__)
-    setattr(module, name, functools.wraps(original, updated=())(surrounded))
-
-
-def hide_from_compiler(code: CodeType) -> None:
-    """Inside a compiled function, torch.compile would otherwise compile our wrappers and hooks, and all they call.
-
-    Before torch is imported, it is left to the next call, which hooking torch makes.
-    """
-    _to_hide.append(code)
-    with contextlib.suppress(DbgextError, TypeError, IndexError):
-        skip, set_strategy = names.SKIP_FRAME.get(), names.SET_STRATEGY.get()
-        strategy = names.STRATEGY.get()(skip, skip)
-        while _to_hide:
-            set_strategy(_to_hide.pop(), strategy)
+def switch_recorder_on() -> None:
+    """Just before the first group, for an older torch. Not in `os.environ`, where the job would see it."""
+    release = tuple(map(int, re.findall(r"\d+", sys.modules["torch"].__version__)[:2]))
+    if release < _RECORDS_BY_DEFAULT_FROM and not any(variable in os.environ for variable in _RECORDER_VARIABLES):
+        os.putenv(_RECORDER_VARIABLES[0], "2000")
 
 
 def is_hooked(backend: str) -> bool:
@@ -198,7 +151,7 @@ def dump_recorders(with_devices: bool) -> list[bytes]:
         return [dump() for dump in (names.DUMP.get(), *others)]
 
 
-def active_entries() -> list[Json]:
+def active_entries() -> list[TorchEntry]:
     if not is_initialised():
         return []
     dumps = names.DUMP_AS_JSON.get(), *_other_dumps(names.DUMP_AS_JSON, names.DEVICE_DUMPS_AS_JSON)
@@ -221,8 +174,6 @@ def _spare_graph_captures() -> None:
 
     NCCL's watchdog opts out too. The setting ends with the thread, which serves one request.
     """
-    import ctypes
-
     with contextlib.suppress(OSError, AttributeError):
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
         driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE)))

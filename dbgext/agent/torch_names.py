@@ -94,6 +94,7 @@ DEVICE_DUMPS = {library: Name("torch", _bound(f"_dump_{library}_trace")[1:]) for
 DEVICE_DUMPS_AS_JSON = {library: Name("torch", (f"{name.paths[0]}_json",)) for library, name in DEVICE_DUMPS.items()}
 # From 2.15, a hook records the backends that are not in this set, each into a recorder that is asked for by name.
 SELF_RECORDING = Name(_C10D, ("_FR_SELF_RECORDING_BACKENDS",))
+NEVER_INLINED = "_torchdynamo_disable"  # An attribute of functions that dynamo reads.
 LAZY_COMPILER = "_inductor"  # An attribute of torch that a dump probes.
 
 CREATIONS = Feature("watching init_process_group and new_group")
@@ -102,6 +103,9 @@ CREATE_GROUP = CREATIONS.needs(
     "_new_process_group_helper",
     parameters=("group_size", "group_rank", "global_ranks_in_group", "backend", "store", "group_name"),
 )
+
+# Without it, the helpers of a rank that make a group of their own are taken for another job.
+SET_DEFAULT_GROUP = Name(_C10D, ("_update_default_pg",), ("pg",))
 
 TRANSFERS = Feature("watching gloo's sends, receives and roots")
 SET_STRATEGY = TRANSFERS.needs("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from dbgext.agent import torch_api
+from dbgext.agent import patching, torch_api
 from dbgext.agent import torch_names as names
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.measurements import WaitCounter
 
 _ours: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _users: "weakref.WeakSet[Any]" = weakref.WeakSet()  # From their warm-up on, of which torch's own flag says nothing.
@@ -121,11 +121,11 @@ def _track_scopes() -> None:
     enter = scope.__enter__
 
     def tracked(self: Any) -> Any:
-        if threading.current_thread() is threading.main_thread():
+        if threading.get_ident() == threading.main_thread().ident:
             _scopes.add(self)
         return enter(self)
 
-    torch_api.hide_from_compiler(tracked.__code__)
+    patching.hide_from_compiler(tracked.__code__)
     scope.__enter__ = functools.wraps(enter)(tracked)
 
 
@@ -155,7 +155,7 @@ def mute_in_child() -> None:
     names.ON_PROFILER_STOP.get()()
 
 
-def wait_counters() -> Json:
+def wait_counters() -> dict[str, WaitCounter]:
     """Calls the handler of torch's debug server directly: a live server would abort the job in some forks."""
     if not torch_api.is_available():
         raise DbgextError("it has not imported torch.distributed yet")

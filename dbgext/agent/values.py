@@ -8,16 +8,26 @@ import pathlib
 import re
 import traceback
 import types
-from typing import Any
+from typing import Any, TypedDict
 
 from dbgext.agent import tensors
-from dbgext.protocol.replies import Json
 
 MAX_TEXT = 20_000
 _MAX_ITEMS = 1000
 _MAX_SCANNED_ELEMENTS = 1 << 28
 _MAX_LISTED_ELEMENTS = 8
 _RECORDS = (argparse.Namespace, types.SimpleNamespace)
+
+
+class TensorSummary(TypedDict, total=False):
+    shape: list[int]
+    dtype: str
+    device: str
+    # Where its data could be read.
+    min: float
+    max: float
+    nan_count: int
+    values: object
 
 
 def cut(text: str, most: int = MAX_TEXT) -> str:
@@ -28,9 +38,9 @@ def describe_error(error: BaseException) -> str:
     return cut("".join(traceback.format_exception_only(error)).strip(), 2000)
 
 
-def summarise_tensor(tensor: Any, read_device: bool = False, most: int = _MAX_SCANNED_ELEMENTS) -> Json:
+def summarise_tensor(tensor: Any, read_device: bool = False, most: int = _MAX_SCANNED_ELEMENTS) -> TensorSummary:
     dtype = str(tensor.dtype).removeprefix("torch.")
-    summary: Json = {"shape": list(tensor.shape), "dtype": dtype, "device": str(tensor.device)}
+    summary: TensorSummary = {"shape": list(tensor.shape), "dtype": dtype, "device": str(tensor.device)}
     # Reading from a device waits for its stream, which in a hung job is for ever.
     data = tensors.plain_data(tensor, most) if read_device or tensor.device.type == "cpu" else None
     if data is not None:

@@ -4,6 +4,8 @@ Before Python 3.13, `f_locals` refreshes one snapshot that stays on the frame. I
 tensor, the GIL is let go halfway, and the frame may return under us. So old values are kept until the work is done.
 """
 
+import _ctypes
+import ctypes
 import functools
 import inspect
 import operator
@@ -63,9 +65,6 @@ def _keep_old_values(frame: FrameType) -> Callable[[], object]:
     """Copies the snapshot that the job's own `locals()` may have left. No API gives it without a refresh."""
     if not _SNAPSHOT_SLOT or not _has_fast_locals(frame):
         return list
-    import _ctypes
-    import ctypes
-
     # A frame object is an object's head, `f_back`, and then a pointer to the interpreter's frame.
     slots = ctypes.POINTER(ctypes.c_void_p).from_address(
         id(frame) + object.__basicsize__ + ctypes.sizeof(ctypes.c_void_p)
@@ -75,7 +74,5 @@ def _keep_old_values(frame: FrameType) -> Callable[[], object]:
 
 
 def _write_back(frame: FrameType) -> Callable[[], object]:
-    import ctypes
-
     function = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(("PyFrame_LocalsToFast", ctypes.pythonapi))
     return functools.partial(function, frame, 0)

@@ -1,111 +1,63 @@
-"""From one look, or two, to a verdict."""
+"""From the evidence that was gathered to a verdict."""
 
 import math
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from dbgext.analysis.differences import alignment
+from dbgext.analysis.endings.exceptions import first_to_raise, have_all_ended
 from dbgext.analysis.explain import faults as explain
-from dbgext.analysis.explain.arrows import Arrow, arrows
+from dbgext.analysis.explain.arrows import arrows
 from dbgext.analysis.explain.findings import Finding, place, verb, where
-from dbgext.analysis.explain.network import Network, network_findings, refused_on_loopback
+from dbgext.analysis.explain.judgement import Judgement
+from dbgext.analysis.explain.network import network_findings
 from dbgext.analysis.explain.slowness import explain_straggler
-from dbgext.analysis.hangs.faults import Fault, FaultFinder, raised_in_communication
-from dbgext.analysis.hangs.wait_graph import PARTIAL_OPS, WaitGraph
-from dbgext.analysis.hangs.waits import find_waits
+from dbgext.analysis.explain.stacks_alone import StackJudge
+from dbgext.analysis.hangs.assessment import NETWORK_MAY_EXPLAIN, Assessment
+from dbgext.analysis.hangs.faults import Fault
+from dbgext.analysis.hangs.network import Network
+from dbgext.analysis.hangs.stacks_alone import StackAssessment
 from dbgext.analysis.phases import locate, quote
-from dbgext.analysis.speed import stragglers
-from dbgext.protocol.collector import paused_collector
+from dbgext.analysis.speed.stragglers import Straggler
+from dbgext.protocol.collector import without_collector
 from dbgext.protocol.places import own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
-from dbgext.tables.look import Look, rows
+from dbgext.tables.look import Look
 
-_NETWORK_MAY_EXPLAIN = (None, "startup", "transport", "device", "unreachable")
-_CONFIRM_S = 0.2
 _MOST_EXPLAINED = 12
 _NOTABLE_WAIT_S = 2.0
 
 
-@dataclass
-class Judgement:
-    state: str
-    summary: str
-    findings: list[Finding] = field(default_factory=list)
-    arrows: list[Arrow] = field(default_factory=list)
-    outlook: str = ""
-
-    @property
-    def culprits(self) -> list[int]:
-        return sorted({rank for finding in self.findings for rank in finding.culprits})
-
-    @property
-    def cause(self) -> str | None:
-        return next((finding.cause for finding in self.findings if finding.cause), None)
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    assessment: Assessment | StackAssessment
+    look: Look  # The assessed one, with the threads of the culprits' children, and with exact clocks.
+    network: Network | None = None
+    straggler: Straggler | None = None
+    time_spent: pd.DataFrame | None = None  # By the straggler and its peers, on the user's lines.
 
 
-class Assessment:
-    """What one look shows. A fault that only history convicts must be seen in an earlier look as well."""
+@without_collector
+def judge(evidence: Evidence) -> Judgement:
+    if isinstance(evidence.assessment, StackAssessment):
+        return StackJudge(evidence.assessment, evidence.look, evidence.network).judge()
+    return _Judge(evidence.assessment, evidence).judge()
 
-    def __init__(self, look: Look, earlier: "Assessment | None" = None) -> None:
-        self.look = look = _with_failures_pending(look)
-        self.network: Network | None = None
-        self.graph = WaitGraph(look, find_waits(look))
-        self.faults = sorted(filter(self._may_last, FaultFinder(self.graph).find()), key=self._began)
-        self._stood_before = {key for fault in (earlier.faults if earlier else []) for key in _waits_of(fault)}
-        self.time_spent: pd.DataFrame | None = None  # By the straggler and its peers, on the user's lines.
 
-    @cached_property
-    def straggler(self) -> stragglers.Straggler | None:
-        return stragglers.find_straggler(self.look) if self.look.ranks["clock_known"].all() else None
+class _Judge:
+    def __init__(self, assessment: Assessment, evidence: Evidence) -> None:
+        self.look, self.network = evidence.look, evidence.network
+        self.straggler, self.time_spent = evidence.straggler, evidence.time_spent
+        self.graph = assessment.graph.seen_in(evidence.look)
+        self.faults, self.settled = assessment.faults, assessment.settled
 
-    def _may_last(self, fault: Fault) -> bool:
-        """A short wait for ranks that are known to move does not."""
-        return fault.is_ripe or not any(self.look.rank[rank].state == "moving" for rank in fault.suspects)
-
-    def _began(self, fault: Fault) -> float:
-        return min((self.graph.began(operation) for operation in fault.operations), default=math.inf)
-
-    def is_settled(self, fault: Fault) -> bool:
-        is_sure = fault.is_proven or not self.look.is_live or self.look.is_confirmed
-        return fault.is_ripe and (is_sure or not self._stood_before.isdisjoint(_waits_of(fault)))
-
-    def open_questions(self, within: float) -> list[tuple[float, int]]:
-        """For each fault that a look within this many seconds could settle: how long to wait, and whom to watch."""
-        found = []
-        for fault in self.faults:
-            seconds = max(fault.allowance.limit - fault.stood + 0.05, 0.0 if fault.is_proven else _CONFIRM_S)
-            if not self.is_settled(fault) and seconds <= within:
-                watched = fault.operations[0].waiters if fault.operations else fault.suspects
-                found.append((seconds, min(watched)))
-        return found
-
-    def ranks_to_search(self) -> list[int]:
-        """The culprits whose children may be what they wait for."""
-        absent = (fault for fault in self.faults if fault.cause in ("absent", "startup") and self.is_settled(fault))
-        return [rank for fault in absent for rank in sorted(fault.culprits)[:8]]
-
-    @property
-    def has_ripe_fault(self) -> bool:
-        return any(fault.is_ripe for fault in self.faults)
-
-    def needs_network(self) -> bool:
-        if set(self.look.ranks["state"]) <= {"exited", "missing"}:
-            return bool(refused_on_loopback(self.look))
-        return any(self.is_settled(fault) and fault.cause in _NETWORK_MAY_EXPLAIN for fault in self.faults)
-
-    def add_threads(self, look: Look) -> None:
-        """Take the same look with more threads. They explain a fault, and change none."""
-        self.look = self.graph.look = look
-
-    @paused_collector()
     def judge(self) -> Judgement:
         look = self.look
-        if look.is_live and set(look.ranks["state"]) <= {"exited", "missing"}:
+        if look.is_live and have_all_ended(look):
             return self._ended()
-        settled = [fault for fault in self.faults if self.is_settled(fault)]
+        settled = self.settled
         # Whoever waits while a rank is paused may do so because of it, in ways that we cannot see.
         paused = [rank for rank, row in look.rank.items() if row.paused in ("breakpoint", "console")]
         if self.network and not paused and (findings := network_findings(look, self.network)):
@@ -161,7 +113,7 @@ class Assessment:
         for finding in findings:
             finding.where = [each for rank in finding.culprits[:256] for each in where(self.look, rank)]
         # A rank that is seen to be elsewhere is a fault of its own.
-        own = [f for f in settled if f.culprits and (f.cause not in _NETWORK_MAY_EXPLAIN or f.cause == "startup")]
+        own = [f for f in settled if f.culprits and (f.cause not in NETWORK_MAY_EXPLAIN or f.cause == "startup")]
         own = [fault for fault in own if self.look.rank[min(fault.culprits)].state != "missing"]
         findings = findings + [explain.explain(self.graph, fault) for fault in own]
         summary = f"HUNG for {duration(max(fault.stood for fault in settled))}: {findings[0].summary}."
@@ -179,9 +131,9 @@ class Assessment:
         finding = Finding(clause, next_step=f"%dist_pdb --rank {ranks[0]}")
         faults = [fault for fault in self.faults if fault.cause == "paused"]
         outlook = explain.outlook(self.graph, faults) if faults else ""
-        return Judgement(
-            "healthy", f"PAUSED: {clause}. That is no fault.", [finding], arrows(self.graph, set(), set(ranks)), outlook
-        )
+        drawn = arrows(self.graph, set(), set(ranks))
+        at_breakpoint = [rank for rank in ranks if self.look.rank[rank].paused == "breakpoint"]
+        return Judgement("healthy", f"PAUSED: {clause}. That is no fault.", [finding], drawn, outlook, at_breakpoint)
 
     def _too_early(self, fault: Fault) -> Judgement:
         finding = replace(explain.explain(self.graph, fault), cause=None, culprits=[], where=[], remedy="")
@@ -199,13 +151,11 @@ class Assessment:
         look = self.look
         if self.network and (found := network_findings(look, self.network)):
             return Judgement("unknown", f"ENDED: all ranks have exited, since {found[0].summary}.", found)
-        crashed = rows(look.ranks[look.ranks["exception"].notna()].sort_values("exception_time"))
-        own = [row for row in crashed if not raised_in_communication(row.exception_stack, row.exception)]
         findings = [
             Finding(
                 f"rank {row.rank} {explain.activity(look, [row.rank])}", where=[place(row.rank, frame)] if frame else []
             )
-            for row in (own or crashed)[:8]
+            for row in first_to_raise(look)[:8]
             for frame in [own_frame(row.exception_stack)]
         ]
         first = f" First, {findings[0].summary}." if findings else " No rank raised an exception."
@@ -281,26 +231,3 @@ class Assessment:
                 position=(group, seq),
             )
         ]
-
-
-def _waits_of(fault: Fault) -> set[tuple[object, ...]]:
-    """What identifies a standstill across looks."""
-    waits = {(wait.rank, wait.since) for operation in fault.operations for wait in operation.waits[:64]}
-    return {(rank, *wait) for rank in sorted(fault.culprits)[:4] or [-1] for wait in waits} or {
-        tuple(sorted(fault.suspects))
-    }
-
-
-def _with_failures_pending(look: Look) -> Look:
-    """gloo retires a collective that timed out. In a dump, a rank's last one has failed if it cannot have succeeded."""
-    if look.is_live or not (look.entries["backend"] == "gloo").any():
-        return look
-    last = look.collectives.groupby("rank").tail(1)
-    last = last[last["done"] & (last["backend"] == "gloo")]
-    reached = {group: min(by_rank.values()) for group, by_rank in look.last_seq.items()}
-    lacks_a_member = (last["seq"] == last["group"].map(reached) + 1) & ~last["op"].isin(PARTIAL_OPS)
-    conflicts = alignment.conflicts(look)
-    final = conflicts.index.isin(last.index) & conflicts["done"]
-    is_final = final.groupby([conflicts["group"], conflicts["seq"]]).transform("all")
-    failed = last.index[lacks_a_member].union(conflicts.index[is_final.astype(bool)])
-    return replace(look, entries=look.entries.assign(done=look.entries["done"] & ~look.entries.index.isin(failed)))

@@ -13,14 +13,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dbgext.gathering import plan
-from dbgext.protocol.collector import paused_collector
-from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.collector import without_collector
+from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.text import printable
 from dbgext.protocol.version import __version__
 
 if TYPE_CHECKING:
     from dbgext.frontends.verbs import Jobs
 
+_INTERRUPTED = 130
 _RUN_SUMMARY = "Run a job's command with every rank open to dbgext."
 _ATTACH_SUMMARY = "Put sidecars beside ranks that already run on this host."
 
@@ -39,7 +40,8 @@ def main(arguments: list[str], load_jobs: Callable[[], Jobs]) -> int:
         print(f"dbgext: {printable(str(error))}", file=sys.stderr)
         return getattr(error, "exit_status", 1)
     except KeyboardInterrupt:
-        return 130
+        print(f"dbgext: {Interruption()}", file=sys.stderr)
+        return _INTERRUPTED
     except BrokenPipeError:  # Into `head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
@@ -51,7 +53,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--read-only", action="store_true", help="refuse pdb, eval and locals")
     parser.add_argument("--post-mortem", action="store_true", help="hold a rank that raises, for a console")
     parser.add_argument(
-        "--hold", type=float, default=600, metavar="S", help="how long --post-mortem holds (default: 600)"
+        "--hold",
+        type=float,
+        default=600,
+        metavar="S",
+        help="how long a breakpoint or --post-mortem waits for a console (default: 600)",
     )
     parser.add_argument("--watch", action="store_true", help="report each hang on stderr, and save a snapshot of it")
     parser.add_argument("--on-hang", metavar="COMMAND", help=f"with --watch: {plan.ON_HANG_HELP}")
@@ -72,12 +78,11 @@ def _run(arguments: list[str]) -> int:
         raise DbgextError("There is no command to run. Example: dbgext run -- torchrun --nproc-per-node 4 train.py")
     if not 0 < given.hold < 1e7:
         raise DbgextError("--hold takes a number of seconds above 0.")
-    hold = given.hold if given.post_mortem else None
     if not given.watch and (given.on_hang, given.output, given.after) != (None, None, None):
         raise DbgextError("--on-hang, --output and --after are for the watcher. Add --watch.")
     if given.after is not None and not 0 < given.after < 1e7:
         raise DbgextError("--after takes a number of seconds above 0.")
-    environment = run.job_environment(given.name, given.bind, given.read_only, hold)
+    environment = run.job_environment(given.name, given.bind, given.read_only, given.post_mortem, given.hold)
     if given.watch:
         run.leave_watcher(plan.Plan(given.on_hang, given.output or ".", given.after).checked(), environment)
     run.run(command, environment)
@@ -116,20 +121,26 @@ def build_parser(jobs: Jobs) -> argparse.ArgumentParser:
     return parser
 
 
-def _client(arguments: list[str], load_jobs: Callable[[], Jobs]) -> int:
+@without_collector
+def _load_client(load_jobs: Callable[[], Jobs]) -> Jobs:
     try:
-        with paused_collector():
-            from dbgext.frontends import commands
-            from dbgext.frontends.demo import Demo
-            from dbgext.results.base import Result
-            from dbgext.results.verdict import Verdict
-
-            jobs = load_jobs()
-            gc.freeze()  # Walking pandas' objects, now and at exit, is a tenth of a short command.
+        jobs = load_jobs()
     except ModuleNotFoundError as error:
         raise DbgextError(
             f"Only `run` and `attach` work without {error.name}. For the other verbs, install dbgext without --no-deps."
         ) from None
+    gc.freeze()  # Walking pandas' objects, now and at exit, is a tenth of a short command.
+    return jobs
+
+
+def _client(arguments: list[str], load_jobs: Callable[[], Jobs]) -> int:
+    jobs = _load_client(load_jobs)
+    from dbgext.frontends import commands
+    from dbgext.frontends.demo import Demo
+    from dbgext.results.base import Result
+    from dbgext.results.verdict import Verdict
+    from dbgext.views import terminal
+
     parser = build_parser(jobs)
     if "_ARGCOMPLETE" in os.environ:
         import argcomplete
@@ -149,9 +160,16 @@ def _client(arguments: list[str], load_jobs: Callable[[], Jobs]) -> int:
     # With --json, stdout is for the result alone.
     with contextlib.redirect_stdout(sys.stderr if given.json and given.verb in ("watch", "dashboard") else sys.stdout):
         result = commands.call(commands.all_of(jobs)[given.verb], given, jobs)
-    if isinstance(result, Result):
-        if isinstance(result, Verdict):
-            targets = {"--job": given.job, "--via": given.via}
-            result.for_the_terminal("".join(f" {flag} {shlex.quote(text)}" for flag, text in targets.items() if text))
+    if not isinstance(result, Result):
+        return 0
+    if isinstance(result, Verdict):
+        targets = {"--job": given.job, "--via": given.via}
+        result.for_the_terminal("".join(f" {flag} {shlex.quote(text)}" for flag, text in targets.items() if text))
+    if sys.stdout.isatty() and not given.json:
+        terminal.show(result.__rich__())
+    else:
         print(result.to_json() if given.json else result, flush=True)
+    if result.is_interrupted:
+        print("dbgext: Interrupted before it had its whole answer. This is what had come.", file=sys.stderr)
+        return _INTERRUPTED
     return 0

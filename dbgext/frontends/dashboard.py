@@ -12,12 +12,12 @@ from dbgext.frontends.page import PageLease
 from dbgext.frontends.screen import PATIENCE_S, ROUTINE_S, rest_after
 from dbgext.frontends.verbs import Verbs
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
 from dbgext.protocol.text import one_line, printable
 from dbgext.results.base import Result
 from dbgext.results.heatmap import Heatmap
 from dbgext.views import markup, progress
 from dbgext.views.dashboard_widget import DashboardWidget
+from dbgext.views.page_messages import BoardAction, Bundle
 from dbgext.views.roster import roster
 
 _MOST_TILES = 256
@@ -45,7 +45,7 @@ class Dashboard:
         self._draw_banner()
         self._on_action({"action": "pong"})
 
-    def _on_action(self, message: Json) -> None:
+    def _on_action(self, message: BoardAction) -> None:
         board, action = self._board, message["action"]
         self._lease.renew()
         if action == "close":
@@ -65,7 +65,7 @@ class Dashboard:
             self._draw_pane()
             self._in_background(self._load_pane)
         elif action in ("select", "deselect"):
-            board.selection = {key: message[key] for key in ("rank", "column") if key in message}
+            board.selection = {key: value for key, value in message.items() if key in ("rank", "column")}
             self._collective = []
             self._results.pop("detail", None)
             self._draw_detail()
@@ -231,7 +231,7 @@ class Dashboard:
         self._board.tab = "console"
         self._draw_pane()
 
-    def _static(self) -> Json:
+    def _static(self) -> Bundle:
         board, title = self._board, f"{self._job.name}, pinned at {time.strftime('%Y-%m-%d %H:%M:%S')}"
         transcript = self._console.widget.transcript if self._console and board.tab == "console" else ""
         pane = self._html(board.tab) if board.tab in self._results else markup.render("text", text=transcript)

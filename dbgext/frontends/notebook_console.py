@@ -9,8 +9,8 @@ from dbgext.frontends.page import PageLease
 from dbgext.gathering.console import Console
 from dbgext.protocol.consoles import Mode
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
 from dbgext.views.console_widget import ConsoleWidget
+from dbgext.views.page_messages import ConsoleAction
 
 _PING_S = 2.0
 _KEPT_TRANSCRIPT = 60_000
@@ -41,7 +41,7 @@ class NotebookConsole:
         console = _open[self._job, rank] = self._open_console(rank)
         return console
 
-    def on_action(self, message: Json) -> None:
+    def on_action(self, message: ConsoleAction) -> None:
         self._lease.renew()
         console, action = self._console, message["action"]
         try:
@@ -85,4 +85,4 @@ class NotebookConsole:
         with self._lock, widget.hold_sync():
             self._append(console.read())
             widget.rank, widget.mode, widget.ready = console.rank, console.mode.value, console.ready
-            widget.warning, widget.view = console.warning, console.view
+            widget.warning, widget.view = console.warning, dict(console.view)

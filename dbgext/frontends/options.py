@@ -1,30 +1,25 @@
 """A verb's options are its method's parameters. These annotations make them flags of the magic and the command too."""
 
 import ast
-import functools
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, TypeVar
 
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.limits import checked_duration
 from dbgext.protocol.ranksets import Ranks
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., object])
 
-VERBS: dict[str, Callable[..., Any]] = {}
+VERBS: dict[str, Callable[..., object]] = {}
 
 
 def verb(method: Method) -> Method:
     """Make a method of Job a magic and a command as well."""
 
-    @functools.wraps(method)
-    def run(job: Any, /, *arguments: object, **options: object) -> Any:
-        return job._run(lambda: method(job, *arguments, **options))
-
-    VERBS[method.__name__] = run
-    return cast(Method, run)
+    VERBS[method.__name__] = method
+    return method
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """The kernel's end of the JupyterLab extension: comms for its side panel and its consoles."""
 
 import contextlib
-import functools
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 import comm
+from comm.base_comm import BaseComm
 from IPython.core.getipython import get_ipython
 
 from dbgext.frontends import magics
@@ -18,9 +17,9 @@ from dbgext.frontends.screen import PATIENCE_S, rest_after
 from dbgext.frontends.verbs import Jobs, Verbs
 from dbgext.gathering.monitor import Monitor
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
 from dbgext.protocol.text import one_line
 from dbgext.views.console_widget import ConsoleTraits
+from dbgext.views.page_messages import ConsoleOpening, FeedAction
 from dbgext.views.roster import roster
 
 VERSION = 1  # Of the messages. The extension and the kernel may be installed apart.
@@ -37,13 +36,15 @@ def register(jobs: Jobs) -> None:
     if shell and not shell.find_line_magic("dist_diagnose"):
         magics.register(shell, jobs)
     comm.get_comm_manager().register_target("dbgext.jobs", lambda link, _: _JobFeed(jobs, link).start())
-    comm.get_comm_manager().register_target("dbgext.console", functools.partial(_open_console, jobs))
+    comm.get_comm_manager().register_target(
+        "dbgext.console", lambda link, opening: _open_console(jobs, link, opening["content"]["data"])
+    )
 
 
 class _JobFeed:
     """Pushes from a thread, so the panel stays live while a cell runs."""
 
-    def __init__(self, jobs: Jobs, link: Any) -> None:
+    def __init__(self, jobs: Jobs, link: BaseComm) -> None:
         self._jobs = jobs
         self._link, self._is_visible, self._is_closed = link, True, False
         self._followed: dict[str, tuple[Verbs, Monitor]] = {}
@@ -55,7 +56,7 @@ class _JobFeed:
     def start(self) -> None:
         threading.Thread(target=self._feed, name="dbgext-panel", daemon=True).start()
 
-    def _on_message(self, message: Json) -> None:
+    def _on_message(self, message: FeedAction) -> None:
         self._lease.renew()
         self._is_closed |= "closed" in message
         self._is_visible = message.get("visible", self._is_visible)
@@ -73,7 +74,7 @@ class _JobFeed:
             self._wake.wait(rest_after(began, _INTERVAL_S))
         self._link.close()
 
-    def _listing(self) -> Json:
+    def _listing(self) -> dict[str, object]:
         """The live jobs, and those that ended while the panel followed them."""
         listed = self._jobs.jobs(ended=True).df
         listed = listed[(listed["state"] == "live") | listed["name"].isin(self._followed)]
@@ -83,7 +84,7 @@ class _JobFeed:
         jobs = [self._describe(record["name"], record["world_size"]) for record in records[:_MOST_JOBS]]
         return {"jobs": jobs, "more": int((listed["state"].iloc[_MOST_JOBS:] == "live").sum())}
 
-    def _describe(self, name: str, world_size: int) -> Json:
+    def _describe(self, name: str, world_size: int) -> dict[str, object]:
         job, monitor = self._followed[name]
         monitor.routine = _ROUTINE_S[self._is_visible]
         monitor.poll()
@@ -91,7 +92,12 @@ class _JobFeed:
         with contextlib.suppress(DbgextError):
             if self._is_visible and monitor.phase == "live" and monitor.verdict:
                 hosts = roster(job.ranks(timeout=monitor.timeout).df, monitor.verdict.judgement, _MOST_ROWS)
-        described = {"name": name, "size": world_size, "state": monitor.state, "restarts": monitor.restarts}
+        described: dict[str, object] = {
+            "name": name,
+            "size": world_size,
+            "state": monitor.state,
+            "restarts": monitor.restarts,
+        }
         return described | {"summary": one_line(monitor.summary, 600), "hosts": list(map(asdict, hosts))}
 
 
@@ -105,11 +111,11 @@ def _follow(jobs: Jobs, name: str) -> tuple[Verbs, Monitor]:
 class _TabView(ConsoleTraits):
     """Stands in for the pdb widget, with a dockable tab at the other end of the comm."""
 
-    def __init__(self, link: Any, **traits: object) -> None:
+    def __init__(self, link: BaseComm, **traits: object) -> None:
         super().__init__(**traits)
         self.comm, self._sent = link, dict[str, object]()
 
-    def send(self, message: Json) -> None:
+    def send(self, message: dict[str, object]) -> None:
         self.comm.send({"message": message})
 
     @contextlib.contextmanager
@@ -121,8 +127,7 @@ class _TabView(ConsoleTraits):
             self.comm.send({"state": changed})
 
 
-def _open_console(jobs: Jobs, link: Any, opening: Json) -> None:
-    wanted = opening["content"]["data"]
+def _open_console(jobs: Jobs, link: BaseComm, wanted: ConsoleOpening) -> None:
     try:
         job = jobs.connect(wanted["job"])
         console = NotebookConsole(job.name, job.console, wanted["rank"], lambda _, **traits: _TabView(link, **traits))

@@ -1,19 +1,22 @@
 """The dashboard outside a notebook: the verdict and the ranks, redrawn in place."""
 
 import contextlib
-import shutil
 import sys
 import time
 
+from rich.console import Console, Group
+from rich.live import Live
+
 from dbgext.frontends.verbs import Verbs
-from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.text import printable
+from dbgext.gathering.monitor import Monitor
+from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.results.verdict import Verdict
+from dbgext.views import terminal
+from dbgext.views.progress_bar import is_redrawn
 
 # For views that someone looks at, which diagnose sooner and more often than the watcher does.
 PATIENCE_S = 2.0
 ROUTINE_S = 10.0
-_ENTER, _LEAVE, _CLEAR = "\x1b[?1049h", "\x1b[?1049l", "\x1b[H\x1b[J"
 
 
 def rest_after(began: float, interval: float) -> float:
@@ -24,23 +27,32 @@ def rest_after(began: float, interval: float) -> float:
 def show(job: Verbs, timeout: float, interval: float) -> Verdict | None:
     """Until Ctrl-C, or once where the output is no terminal. The last verdict is the result."""
     if not sys.stdout.isatty():
-        print(f"{job.ranks(timeout=timeout)}\n")
+        if (ranks := job.ranks(timeout=timeout)).is_interrupted:
+            raise Interruption
+        print(f"{ranks}\n")
         return job.diagnose(timeout=timeout)
     monitor = job.monitor(timeout, PATIENCE_S, ROUTINE_S)
     monitor.look_in(0)
-    print(_ENTER, end="")
+    is_redrawn.set()
     try:
-        with contextlib.suppress(KeyboardInterrupt):
+        screen = Live(console=Console(force_jupyter=False), screen=True, auto_refresh=False)
+        with contextlib.suppress(KeyboardInterrupt), screen:
             while True:
                 began = time.monotonic()
                 monitor.poll()
-                restarted = "The job has restarted. " * bool(monitor.restarts)
-                parts = [f"{job.name} at {time.strftime('%H:%M:%S')}. {restarted}Ctrl-C ends this.", monitor.summary]
-                with contextlib.suppress(DbgextError):
-                    parts.append(repr(job.ranks(timeout=monitor.timeout)))
-                lines = printable("\n\n".join(parts)).splitlines()[: shutil.get_terminal_size().lines - 4]
-                print(_CLEAR + "\n".join(lines), flush=True)
+                screen.update(_page(job, monitor), refresh=True)
                 time.sleep(rest_after(began, interval))
     finally:
-        print(_LEAVE, end="", flush=True)
+        is_redrawn.clear()
     return monitor.verdict
+
+
+def _page(job: Verbs, monitor: Monitor) -> Group:
+    restarted = "The job has restarted. " * bool(monitor.restarts)
+    title = terminal.styled(f"{job.name} at {time.strftime('%H:%M:%S')}. {restarted}Ctrl-C ends this.", terminal.ASIDE)
+    top = terminal.group([title, terminal.styled(monitor.summary, terminal.STYLE_BY_STATE.get(monitor.state, ""))])
+    with contextlib.suppress(DbgextError):
+        if (ranks := job.ranks(timeout=monitor.timeout)).is_interrupted:
+            raise Interruption
+        return Group(top, "", ranks)
+    return top

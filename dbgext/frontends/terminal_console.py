@@ -9,7 +9,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 from dbgext.gathering.console import Console
 from dbgext.protocol.consoles import Mode
@@ -53,11 +52,12 @@ def _wait_for_prompt(console: Console, gives_up: Callable[[], bool] = lambda: Fa
 
 def _at_terminal(console: Console) -> None:
     from prompt_toolkit import PromptSession
-    from prompt_toolkit.completion import Completer, Completion
+    from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+    from prompt_toolkit.document import Document
     from prompt_toolkit.patch_stdout import patch_stdout
 
     class RemoteCompleter(Completer):
-        def get_completions(self, document: Any, complete_event: Any) -> Iterable[Completion]:
+        def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
             start, matches = console.complete(document.text_before_cursor)
             return [Completion(match, start - len(document.text_before_cursor)) for match in matches]
 
@@ -67,8 +67,7 @@ def _at_terminal(console: Console) -> None:
             # A blocked call may return, or the rank may die, while the user thinks.
             console.on_change = lambda: print(console.read(), end="")
             with patch_stdout():
-                toolbar: Any = (lambda: console.warning) if console.warning else None
-                session.bottom_toolbar = toolbar
+                session.bottom_toolbar = (lambda: console.warning) if console.warning else None
                 text = session.prompt(PROMPT, refresh_interval=1, in_thread=True)
                 while _is_unfinished(text):
                     text += "\n" + session.prompt("...   ", in_thread=True).rstrip()

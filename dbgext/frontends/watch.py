@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from typing import Any
 
 from dbgext.frontends.verbs import Verbs
 from dbgext.gathering.plan import Plan
@@ -46,7 +45,7 @@ class Watch(Events):
         super().__init__(job.name, is_active=True)
         self._watcher = Watcher(job, plan, self._report)
         self._lock = threading.Lock()
-        self._output: Any = display({}, raw=True, display_id=True)
+        self._output = display({}, raw=True, display_id=True)
         self._report(Event("watching", job.name, "Started."))
         _in_background[job.name] = self
         threading.Thread(target=self._run, name="dbgext-watch", daemon=True).start()

@@ -1,30 +1,40 @@
 """The ranks' clocks against ours, from small requests: a large reply's time on the way skews the estimate."""
 
 import contextlib
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from dbgext.gathering.asking import Asker
+from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Answer, Json, Replies
-
-Ask: TypeAlias = Callable[[str, Json, list[int] | None], Replies]
+from dbgext.protocol.handlers import Reply
+from dbgext.protocol.replies import Answer
 
 _ROUNDS = 4
 _GOOD_ENOUGH_S = 0.0005
 
 
-def best_readings(ask: Ask, answers: Iterable[Answer]) -> dict[str, Answer]:
-    """For each host, the answer that had the shortest round trip. Hosts that read well enough are not asked again."""
-    best: dict[str, Answer] = {}
+class Reading(NamedTuple):
+    rank: int
+    offset: float
+    error: float
+
+
+def best_readings(ask: Asker, known: Iterable[Answer[Reply]]) -> dict[str, Reading]:
+    """For each host, the reading that had the shortest round trip. Hosts that read well enough are not asked again."""
+    best: dict[str, Reading] = {}
+    readings = _readings(known)
     with contextlib.suppress(DbgextError):
         for round_number in range(_ROUNDS + 1):
-            answered = set()
-            for answer in answers:
-                answered.add(answer.host)
-                if answer.host not in best or answer.clock_error < best[answer.host].clock_error:
-                    best[answer.host] = answer
-            unsure = [best[host].rank for host in answered if best[host].clock_error > _GOOD_ENOUGH_S]
+            for host, reading in readings:
+                if host not in best or reading.error < best[host].error:
+                    best[host] = reading
+            unsure = {best[host].rank for host, _ in readings if best[host].error > _GOOD_ENOUGH_S}
             if not unsure or round_number == _ROUNDS:
                 break
-            answers = ask("ping", {}, sorted(unsure)).answers
+            readings = _readings(ask.whole(handlers.PING({}), sorted(unsure)).answers)
     return best
+
+
+def _readings(answers: Iterable[Answer[Reply]]) -> list[tuple[str, Reading]]:
+    return [(answer.host, Reading(answer.rank, answer.clock_offset, answer.clock_error)) for answer in answers]

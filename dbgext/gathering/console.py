@@ -9,14 +9,18 @@ import threading
 import time
 from collections.abc import Callable
 
+from dbgext.protocol import handlers
 from dbgext.protocol.consoles import LEASE_S, Mode
-from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.errors import DbgextError, Interruption
+from dbgext.protocol.failures import Code, RankError, failure_of
+from dbgext.protocol.handlers import Query, Reply
+from dbgext.protocol.messages.code import ConsoleView, PollReply
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.protocol.replies import Json
 from dbgext.protocol.text import duration, printable
 from dbgext.sources.base import Source
 
-_FINAL_REASONS = ("it exited", "this console has been closed")
+_FINAL = (Code.EXITED, Code.CONSOLE_CLOSED)
+_CODE_BY_STATE = {"gil_held": Code.GIL_HELD, "running": Code.CONSOLE_CLOSED, "paused": Code.CONSOLE_CLOSED}
 
 
 def who_am_i() -> str:
@@ -33,7 +37,7 @@ class Console:
     def __init__(self, source: Source, rank: int, timeout: float, take_over: bool = False) -> None:
         self.rank, self.world_size = rank, 0
         self.mode, self.ready, self.expects_stop = Mode.BREAKING, False, False
-        self.view: Json = {}
+        self.view: ConsoleView = {}
         self.warning = ""
         self.on_change: Callable[[], None] = lambda: None
         self._source, self._timeout = source, timeout
@@ -42,7 +46,7 @@ class Console:
         self._unread = ""
         self._sent = self._cursor = 0
         try:
-            self._ask("pdb_open", user=who_am_i(), take_over=take_over)
+            self._ask(handlers.PDB_OPEN({"console": self._id, "user": who_am_i(), "take_over": take_over}))
             self._version = -1
             self._poll(wait=0)
         except DbgextError as error:
@@ -70,7 +74,7 @@ class Console:
             self._sent += 1
             self.ready = False
         try:
-            self._ask("pdb_send", number=self._sent, line=command)
+            self._ask(handlers.PDB_SEND({"console": self._id, "number": self._sent, "line": command}))
         except DbgextError as error:
             with self._changed:
                 self._sent -= 1
@@ -90,12 +94,12 @@ class Console:
 
     def interrupt(self) -> None:
         with contextlib.suppress(DbgextError):
-            self._ask("pdb_interrupt")
+            self._ask(handlers.PDB_INTERRUPT({"console": self._id}))
 
     def complete(self, text: str) -> tuple[int, list[str]]:
         """Where the name that ends `text` starts, and what may replace it."""
         try:
-            reply = self._ask("pdb_complete", text=text)
+            reply = self._ask(handlers.PDB_COMPLETE({"console": self._id, "text": text}))
         except DbgextError:
             return len(text), []
         return reply["start"], [printable(match) for match in reply["matches"]]
@@ -103,16 +107,16 @@ class Console:
     def close(self) -> None:
         if self.mode != Mode.CLOSED:
             with contextlib.suppress(DbgextError):
-                self._ask("pdb_close")
+                self._ask(handlers.PDB_CLOSE({"console": self._id}))
             self._end("")
 
-    def _ask(self, handler: str, **params: object) -> Json:
-        timeout = self._timeout if handler == "pdb_open" else min(max(self._timeout, 3), LEASE_S / 3)
-        replies = self._source.ask(handler, {"console": self._id, **params}, [self.rank], timeout)
+    def _ask(self, query: Query[Reply]) -> Reply:
+        timeout = self._timeout if query.name == handlers.PDB_OPEN.name else min(max(self._timeout, 3), LEASE_S / 3)
+        replies = self._source.ask(query, [self.rank], timeout)
         if replies.interrupted:
-            raise KeyboardInterrupt
+            raise Interruption
         if not replies.answers:
-            raise DbgextError(replies.failures[self.rank])
+            raise RankError(*replies.failures[self.rank])
         self.world_size = replies.world_size
         return replies.answers[0].body
 
@@ -123,20 +127,30 @@ class Console:
                 self._poll(wait=1.0)
                 heard = time.monotonic()
             except DbgextError as error:
+                code = self._code_of(error)
                 # A command may hold the GIL for as long as it likes, and the lease waits for it.
-                heard = time.monotonic() if "GIL" in str(error) else heard
-                if str(error).startswith(_FINAL_REASONS) or time.monotonic() - heard > LEASE_S:
+                heard = time.monotonic() if code == Code.GIL_HELD else heard
+                if code in _FINAL or time.monotonic() - heard > LEASE_S:
                     self._end(f"Lost rank {self.rank}: {error}.\n")
                 time.sleep(0.2)
             self.on_change()
 
+    def _code_of(self, error: DbgextError) -> Code:
+        """The first release gives no codes. There, the state of the rank tells why its sidecar refused a poll."""
+        if (code := failure_of(error).code) == Code.UNKNOWN:
+            with contextlib.suppress(DbgextError):
+                return _CODE_BY_STATE.get(self._ask(handlers.STATUS({}))["status"]["state"], code)
+        return code
+
     def _poll(self, wait: float) -> None:
-        reply = self._ask("pdb_poll", cursor=self._cursor, version=self._version, wait=wait)
+        reply = self._ask(
+            handlers.PDB_POLL({"console": self._id, "cursor": self._cursor, "version": self._version, "wait": wait})
+        )
         with self._changed:
             if self.mode == Mode.CLOSED:
                 return
             self._unread += printable(reply["output"])
-            self._cursor, self._version, self.mode = reply["cursor"], reply["version"], Mode(reply["mode"])
+            self._cursor, self._version, self.mode = reply["cursor"], reply["version"], reply["mode"]
             self._sent = max(self._sent, reply["accepted"])
             self.ready, self.expects_stop = reply["ready"] and reply["accepted"] == self._sent, reply["expects_stop"]
             self.view = reply["view"] or self.view
@@ -153,7 +167,7 @@ class Console:
             self._changed.notify_all()
 
 
-def _warning(reply: Json) -> str:
+def _warning(reply: PollReply) -> str:
     parts = []
     if reply["seconds_left"] is not None:
         parts.append(

@@ -1,13 +1,13 @@
 """Keeping a verdict current at little cost: poll the pulse, and diagnose only when that gives a reason."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from dbgext.analysis.hangs.pace import FLOOR_S
+from dbgext.gathering.asking import Asker
+from dbgext.gathering.clock import Clock
 from dbgext.gathering.pulse import Beat, Pulse
-from dbgext.gathering.windows import TimedAsk
-from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.results.verdict import Verdict
 
 _SHORTEST_POLL_S = 0.5
@@ -24,6 +24,7 @@ _FIRST_COLLECTIVES = 3  # Up to here, a job has no history.
 class Stall:
     """One hang, from the first verdict that shows it until the ranks that waited move again."""
 
+    clock: Clock
     began: float
     has_history: bool
     waiting: dict[int, Beat]
@@ -31,25 +32,24 @@ class Stall:
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self.began
+        return self.clock.monotonic() - self.began
 
 
 class Monitor:
     """`phase` is live, ended or lost. A diagnosis dumps every rank's recorder, which is why it is rationed."""
 
-    def __init__(
-        self, ask: TimedAsk, diagnose: Callable[[float], Verdict], timeout: float, patience: float, routine: float
-    ) -> None:
+    def __init__(self, ask: Asker, diagnose: Callable[[float], Verdict], patience: float, routine: float) -> None:
         self.phase, self.problem = "live", ""
         self.verdict: Verdict | None = None
         self.stall: Stall | None = None
         self.looks = self.restarts = 0
         self.routine = routine  # Seconds between diagnoses of a job that moves: a hang may spare the sampled ranks.
-        self._diagnose, self._patience, self._timeout = diagnose, patience, timeout
-        self._pulse = Pulse(lambda handler, params, ranks: ask(handler, params, ranks, min(timeout, _SHORT_TIMEOUT_S)))
+        self._diagnose, self._patience, self._timeout = diagnose, patience, ask.timeout
+        self.clock = ask.clock
+        self._pulse = Pulse(ask.within(min(ask.timeout, _SHORT_TIMEOUT_S)))
         self._latest: dict[int, Beat] = {}
         self._judged: dict[int, Beat] = {}
-        self._looked, self._look_took = time.monotonic(), 0.0
+        self._looked, self._look_took = self.clock.monotonic(), 0.0
         self._asked_for = float("inf")
 
     @property
@@ -71,7 +71,7 @@ class Monitor:
         return min(self._timeout, _SHORT_TIMEOUT_S) if is_silent else self._timeout
 
     def look_in(self, seconds: float) -> None:
-        self._asked_for = time.monotonic() + seconds
+        self._asked_for = self.clock.monotonic() + seconds
 
     def poll(self) -> float:
         """Returns how many seconds may pass before the next poll."""
@@ -101,22 +101,26 @@ class Monitor:
         return max(self._patience, beat.usual_pause + 1, harmless)
 
     def _has_reason_to_look(self, beats: dict[int, Beat]) -> bool:
-        if time.monotonic() >= min(self._looked + max(self.routine, _RATION * self._look_took), self._asked_for):
+        if self.clock.monotonic() >= min(self._looked + max(self.routine, _RATION * self._look_took), self._asked_for):
             return True
         is_open = self.verdict is not None and self.verdict.state in ("hung", "unknown")
         for rank, beat in beats.items():
             then = self._judged.get(rank, beat)
             has_resumed = is_open and then.idle >= FLOOR_S and then.issued != beat.issued
             has_changed = then.state != beat.state and "gil_held" not in (then.state, beat.state)
-            if has_resumed or has_changed or beat.idle >= self._suspicious_at(rank, beat):
+            is_newly_paused = beat.state == "paused" and rank not in self._judged
+            if has_resumed or has_changed or is_newly_paused or beat.idle >= self._suspicious_at(rank, beat):
                 return True
         return False
 
     def _look(self, beats: dict[int, Beat]) -> None:
-        began = time.monotonic()
-        self.verdict = verdict = self._diagnose(self.timeout)
-        self._look_took = time.monotonic() - began
-        self.looks, self._looked, self._asked_for = self.looks + 1, time.monotonic(), float("inf")
+        began = self.clock.monotonic()
+        verdict = self._diagnose(self.timeout)
+        if verdict.is_interrupted:
+            raise Interruption
+        self.verdict = verdict
+        self._look_took = self.clock.monotonic() - began
+        self.looks, self._looked, self._asked_for = self.looks + 1, self.clock.monotonic(), float("inf")
         self._judged = dict(beats)
         if self.stall and _is_over(self.stall, verdict, beats):
             self.stall = None
@@ -124,12 +128,12 @@ class Monitor:
         if verdict.state == "hung" and not (self.stall and self.stall.waiting):
             waiters = [arrow.waiters[0] for arrow in verdict.judgement.arrows[:_WITNESSES]]
             self._judged = self._pulse.take(waiters)
-            seen = _stall(verdict, self._judged, waiters)
+            seen = _stall(self.clock, verdict, self._judged, waiters)
             self.stall = self.stall or seen
             self.stall.waiting, self.stall.standing = seen.waiting, seen.standing
 
 
-def _stall(verdict: Verdict, beats: dict[int, Beat], waiters: list[int]) -> Stall:
+def _stall(clock: Clock, verdict: Verdict, beats: dict[int, Beat], waiters: list[int]) -> Stall:
     witnesses = {rank: beat for rank, beat in beats.items() if rank in waiters or not waiters}
     standing = {rank: beat for rank, beat in beats.items() if beat.idle >= FLOOR_S}
     waiting = {rank: beat for rank, beat in witnesses.items() if rank in standing}
@@ -138,7 +142,7 @@ def _stall(verdict: Verdict, beats: dict[int, Beat], waiters: list[int]) -> Stal
     )
     # Before the first collective, the idle time is mostly imports.
     stood = max((beat.idle for beat in waiting.values() if beat.issued), default=0.0)
-    return Stall(time.monotonic() - stood, has_history, waiting, standing)
+    return Stall(clock, clock.monotonic() - stood, has_history, waiting, standing)
 
 
 def _is_over(stall: Stall, verdict: Verdict, beats: dict[int, Beat]) -> bool:

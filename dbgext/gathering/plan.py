@@ -29,3 +29,15 @@ class Plan:
                 f"Cannot keep snapshots in {folder}: {error.strerror}. Choose another folder with --output."
             ) from None
         return replace(self, folder=str(folder))
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What `dbgext run --watch` tells the process that it leaves behind."""
+
+    launch: str
+    name: str | None
+    plan: Plan
+    pid: int  # Of the job's command.
+    start_ticks: int | None
+    folder: str

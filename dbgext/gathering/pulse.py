@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dbgext.gathering.clock_offsets import Ask
+from dbgext.gathering.asking import Asker
+from dbgext.protocol import handlers
+from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Answer
 
 _SAMPLED = 4
@@ -24,17 +26,15 @@ class Beat(NamedTuple):
 class Pulse:
     """A hang soon stalls every rank, so a few can stand for all."""
 
-    def __init__(self, ask: Ask) -> None:
+    def __init__(self, ask: Asker) -> None:
         self._ask = ask
         self._sample = [0]
 
     def take(self, also: Iterable[int] = ()) -> dict[int, Beat]:
         wanted, self._sample = sorted({*self._sample, *also}), [0]  # If this fails, the job may have shrunk.
-        replies = self._ask("status", {"last": 1}, wanted)
+        replies = self._ask.whole(handlers.STATUS({"last": 1}), wanted)
         if not any("issued" in answer.body["status"] for answer in replies.answers):
-            replies = self._ask("status", {"last": 1}, None)
-        if replies.interrupted:
-            raise KeyboardInterrupt
+            replies = self._ask.whole(handlers.STATUS({"last": 1}), None)
         beats = {answer.rank: _beat(answer) for answer in replies.answers}
         alive = sorted(rank for rank, beat in beats.items() if beat.issued is not None)
         spread = {(replies.world_size - 1) * step // (_SAMPLED - 1) for step in range(_SAMPLED)}
@@ -42,7 +42,7 @@ class Pulse:
         return {rank: beat for rank, beat in beats.items() if not alive or rank in (*wanted, alive[0])}
 
 
-def _beat(answer: Answer) -> Beat:
+def _beat(answer: Answer[LookReply]) -> Beat:
     status = answer.body["status"]
     pauses = sorted(pause["seconds"] for pause in status.get("pauses", []))
     state = "raised" if status.get("exception") and status["state"] == "running" else status["state"]

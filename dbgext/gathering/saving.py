@@ -6,124 +6,141 @@ import os
 import time
 from dataclasses import replace
 from datetime import datetime, timezone
+from typing import cast
 
+from dbgext.analysis.verdict import judge
 from dbgext.gathering import diagnosis
-from dbgext.protocol.errors import DbgextError
+from dbgext.gathering.asking import Asker
+from dbgext.gathering.readings import read_store
+from dbgext.protocol import handlers
+from dbgext.protocol.errors import DbgextError, Interruption
+from dbgext.protocol.failures import Code, Failure
+from dbgext.protocol.handlers import Query, Reply
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.network import NetworkReply
 from dbgext.protocol.redaction import REDACTED, redact
-from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.secret import load_secret, state_folder
 from dbgext.protocol.version import __version__
 from dbgext.results.base import write_file
-from dbgext.results.cluster import read_store
-from dbgext.results.saved import Saved
+from dbgext.results.saved import Saved, SavedPart
 from dbgext.sources import snapshot_file
-from dbgext.sources.base import Source
+from dbgext.sources.base import replies_to
+from dbgext.sources.checking import checked
 from dbgext.sources.snapshot import part_name
 from dbgext.sources.snapshot_file import Manifest, OverLimitError, Part
 
 _MOST_RAW = 16  # Ranks. A full ring in the recorder's own words is a megabyte.
 _MOST_SUSPECTS = 8
 _COUNTER_INTERVAL_S = 0.5
+_STATUS = handlers.STATUS({"last": 1})
+_LOCALS = handlers.STACKS({"locals": True})
+_CHILDREN = handlers.STACKS({"children": True})
+_SILENT = Failure(Code.SILENT, "it is silent")
 
 
-class Recorder:
-    """An `Ask` that remembers."""
+class _Keeper(Asker):
+    """An asker that keeps the replies, by the names of their parts."""
 
-    def __init__(self, ask: diagnosis.Ask) -> None:
+    def __init__(self, ask: Asker) -> None:
+        super().__init__(ask.source, ask.timeout, ask.clock)
         self.parts: dict[str, Part] = {}
-        self.replies: dict[str, Replies] = {}
-        self._ask = ask
+        self.replies: dict[str, Replies[object]] = {}
 
-    def __call__(self, handler: str, params: Json, ranks: list[int] | None) -> Replies:
-        name, part = part_name(handler, params), Part(time.time())
+    def __call__(self, query: Query[Reply], ranks: list[int] | None = None, /) -> Replies[Reply]:
+        name, part = part_name(query), Part(time.time())
         try:
-            replies = self._ask_those_that_answer(handler, params, ranks)
+            replies = self._ask_those_that_answer(query, ranks)
         except DbgextError as error:
             self.parts[name] = Part(part.time, str(error))
             self.replies.pop(name, None)
             raise
         if replies.interrupted:
-            raise KeyboardInterrupt
-        earlier = self.replies.get(name)
-        if earlier and name == "look":
-            self.parts["look-earlier"], self.replies["look-earlier"] = self.parts[name], earlier
-        kept = replace(replies, answers=earlier.answers + replies.answers) if earlier and name == "ping" else replies
+            raise Interruption
+        kept = cast(Replies[object], replies)
+        if (earlier := self.replies.get(name)) and query.name == handlers.LOOK.name:
+            earlier_name = handlers.EARLIER_LOOK.variant
+            self.parts[earlier_name], self.replies[earlier_name] = self.parts[name], earlier
+        elif earlier and query.name == handlers.PING.name:
+            kept = kept.with_answers(earlier.answers + kept.answers)
         self.parts[name], self.replies[name] = part, kept
         return replies
 
-    def note(self, handler: str, params: Json, ranks: list[int] | None) -> None:
+    def note(self, query: Query[Reply], ranks: list[int] | None) -> None:
         """Not every source has every handler. The reason is then saved instead."""
         with contextlib.suppress(DbgextError):
-            self(handler, params, ranks)
+            self(query, ranks)
 
-    def _ask_those_that_answer(self, handler: str, params: Json, ranks: list[int] | None) -> Replies:
+    def kept(self, query: Query[Reply]) -> Replies[Reply]:
+        return replies_to(query, self.replies.get(part_name(query), Replies()))
+
+    def _ask_those_that_answer(self, query: Query[Reply], ranks: list[int] | None) -> Replies[Reply]:
         """A host that was silent in the first look would cost a timeout for each further request."""
-        look = self.replies.get("look", Replies())
+        look = self.kept(handlers.LOOK({}))
         silent = [answer for answer in look.answers if answer.body["status"]["state"] == "unreachable"]
         silent = [answer for answer in silent if ranks is None or answer.rank in ranks]
         others = sorted(set(ranks or range(look.world_size)) - {answer.rank for answer in silent}) if silent else []
-        if handler == "ping" or not others:
-            return self._ask(handler, params, ranks)
-        replies = self._ask(handler, params, others)
+        if query.name == handlers.PING.name or not others:
+            return super().__call__(query, ranks)
+        replies = super().__call__(query, others)
         replies.selected = None if ranks is None else set(ranks)
-        replies.failures |= {answer.rank: look.failures.get(answer.rank, "it is silent") for answer in silent}
-        if handler in ("look", "status", "stacks", "collectives", "network"):
-            replies.answers += silent
+        replies.failures |= {answer.rank: look.failures.get(answer.rank, _SILENT) for answer in silent}
+        if query.reply in (LookReply, NetworkReply):
+            replies.answers += [Answer(a.rank, a.host, a.pid, checked(a.body, query.reply)) for a in silent]
         return replies
 
 
-def save(
-    path: str | os.PathLike[str], ask: diagnosis.Ask, source: Source, ranks: list[int] | None, with_locals: bool
-) -> Saved:
-    record, is_live = Recorder(ask), source.is_live
-    if is_live:  # A proven fault needs no second look, but a reader may.
-        record("look", {"last": diagnosis.ENTRIES}, ranks)
-    assessment, look = diagnosis.assess(record, ranks, is_live)
-    judgement = assessment.judge()
+def save(path: str | os.PathLike[str], ask: Asker, ranks: list[int] | None, with_locals: bool) -> Saved:
+    record, source = _Keeper(ask), ask.source
+    if source.is_live:  # A proven fault needs no second look, but a reader may.
+        record(handlers.LOOK({"last": diagnosis.ENTRIES}), ranks)
+    evidence, look = diagnosis.gather(record, ranks)
+    judgement = judge(evidence)
     detailed = sorted({answer.rank for answer in look.answers}) if look.likeness else ranks
     is_tiny = len(ranks or range(look.world_size)) <= _MOST_RAW
     suspects = judgement.culprits[:_MOST_SUSPECTS] or [answer.rank for answer in look.answers[:1]]
 
-    record.note("counters", {"earlier": True}, detailed)
-    counted = time.monotonic()
-    record.note("status", {"last": 1}, ranks)
+    record.note(handlers.EARLIER_COUNTERS({}), detailed)
+    counted = ask.clock.monotonic()
+    record.note(_STATUS, ranks)
     if with_locals:
-        record("stacks", {"locals": True}, detailed)  # If the job refuses that, so do we.
-    record.note("stacks", {}, ranks)
-    if "children" not in record.replies:
-        record.note("stacks", {"children": True}, suspects)
-    record.note("collectives", {}, ranks)
-    record.note("collectives", {"raw": True}, ranks if is_tiny else suspects)
-    record.note("env", {}, detailed)
-    if is_tiny and "probes" not in record.parts:
-        record.note("network", {"probe": True}, ranks)
+        record(_LOCALS, detailed)  # If the job refuses that, so do we.
+    record.note(handlers.STACKS({}), ranks)
+    if part_name(_CHILDREN) not in record.replies:
+        record.note(_CHILDREN, suspects)
+    record.note(handlers.COLLECTIVES({}), ranks)
+    record.note(handlers.COLLECTIVES({"raw": True}), ranks if is_tiny else suspects)
+    record.note(handlers.ENV({}), detailed)
+    if is_tiny and handlers.PROBES.variant not in record.parts:
+        record.note(handlers.PROBES({}), ranks)
     with contextlib.suppress(DbgextError):
         read_store(record, "")
-    if "counters-earlier" in record.replies:
-        time.sleep(max(counted + _COUNTER_INTERVAL_S - time.monotonic(), 0))
-        record.note("counters", {}, detailed)
+    if handlers.EARLIER_COUNTERS.variant in record.replies:
+        ask.clock.sleep(max(counted + _COUNTER_INTERVAL_S - ask.clock.monotonic(), 0))
+        record.note(handlers.COUNTERS({}), detailed)
 
     parts = _encoded(record)
     manifest = Manifest(
         dbgext=__version__,
         job=source.name,
         saved=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        is_live=is_live,
+        is_live=source.is_live,
         has_locals=with_locals,
         summary=_without_secret(judgement.summary.encode(errors="replace")).decode(),
         parts=record.parts,
     )
     content = snapshot_file.pack(manifest, parts)
-    return Saved(write_file(path, content), len(content), manifest, look.failures)
+    listed = [SavedPart(name, part.time, part.error) for name, part in record.parts.items()]
+    return Saved(write_file(path, content), len(content), listed, with_locals, manifest.summary, look.failures)
 
 
-def _encoded(record: Recorder) -> dict[str, bytes]:
-    for answer in record.replies.get("locals", Replies()).answers:
-        threads = answer.body.get("stacks", {}).get("threads", [])
+def _encoded(record: _Keeper) -> dict[str, bytes]:
+    for answer in record.kept(_LOCALS).answers:
+        threads = answer.body["stacks"]["threads"] if "stacks" in answer.body else []
         for frame in (frame for thread in threads for frame in thread["frames"] if frame.get("locals")):
             frame["locals"] = {name: redact(name, value) for name, value in frame["locals"].items()}
-    if status := record.replies.get("status"):  # Only the looks need each rank's history, which is most of a status.
-        status.answers = [_without_history(answer) for answer in status.answers]
+    status = record.kept(_STATUS)  # Only the looks need each rank's history, which is most of a status.
+    status.answers = [_without_history(answer) for answer in status.answers]
     parts = {}
     for name, replies in record.replies.items():
         try:
@@ -133,8 +150,10 @@ def _encoded(record: Recorder) -> dict[str, bytes]:
     return parts
 
 
-def _without_history(answer: Answer) -> Answer:
-    return answer._replace(body=answer.body | {"status": answer.body["status"] | {"pauses": []}})
+def _without_history(answer: Answer[LookReply]) -> Answer[LookReply]:
+    body = answer.body.copy()
+    body["status"] = {**body["status"], "pauses": []}
+    return replace(answer, body=body)
 
 
 def _without_secret(data: bytes) -> bytes:

@@ -6,9 +6,13 @@ from dataclasses import replace
 import pandas as pd
 
 from dbgext.analysis.speed.stragglers import Straggler
-from dbgext.gathering.clock_offsets import Ask, best_readings
+from dbgext.gathering.asking import Asker
+from dbgext.gathering.clock_offsets import best_readings
+from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json, Replies
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.measurements import TimeSpentParams
+from dbgext.protocol.replies import Replies
 from dbgext.tables.look import Look
 from dbgext.tables.measurements import time_spent_table
 
@@ -18,29 +22,28 @@ _MOST_WATCHED = 8
 _PAST_STEPS = 24
 
 
-def with_exact_clocks(ask: Ask, look: Look, replies: Replies) -> Look:
+def with_exact_clocks(ask: Asker, look: Look, replies: Replies[LookReply]) -> Look:
     """An error in a rank's clock looks just like being late."""
     if not look.ranks["clock_error"].any():
         return look
     best = best_readings(ask, (answer for answer in replies.answers if "time" in answer.body["status"]))
-    clocks = {
-        name: look.ranks["host"].map({host: getattr(answer, name) for host, answer in best.items()}).fillna(0.0)
-        for name in ("clock_offset", "clock_error")
-    }
-    return replace(look, ranks=look.ranks.assign(**clocks))
+    hosts = look.ranks["host"]
+    offsets = hosts.map({host: reading.offset for host, reading in best.items()}).fillna(0.0)
+    errors = hosts.map({host: reading.error for host, reading in best.items()}).fillna(0.0)
+    return replace(look, ranks=look.ranks.assign(clock_offset=offsets, clock_error=errors))
 
 
-def watch_time_spent(ask: Ask, look: Look, straggler: Straggler, seconds_left: float) -> pd.DataFrame | None:
+def watch_time_spent(ask: Asker, look: Look, straggler: Straggler, seconds_left: float) -> pd.DataFrame | None:
     """Watch whole steps now. Where a step is too long for that, the heartbeats of past ones tell."""
     # Peers that share the group run the same code, which those in another stage of a pipeline do not.
-    members = look.group[straggler.entry["group"]].members
+    members = look.group[straggler.entry.group].members
     late = set(straggler.ranks)
     peers = [rank for rank in members if rank not in late and look.rank[rank].has_record]
     watched = straggler.ranks[: 8 * _MOST_WATCHED] if straggler.moves else straggler.ranks[:_MOST_WATCHED]
     available = min(max(seconds_left, _SHORTEST_WATCH_S), _LONGEST_WATCH_S)
-    params: Json = {"past": min(straggler.span, _PAST_STEPS * straggler.period)}
+    params: TimeSpentParams = {"past": min(straggler.span, _PAST_STEPS * straggler.period)}
     if straggler.period <= _LONGEST_WATCH_S:
         params = {"duration": max(available // straggler.period, 1) * straggler.period}
     with contextlib.suppress(DbgextError):  # Not every source can tell, and the verdict stands without it.
-        return time_spent_table(ask("time_spent", params, sorted(watched + peers[:_MOST_WATCHED])))
+        return time_spent_table(ask.whole(handlers.TIME_SPENT(params), sorted(watched + peers[:_MOST_WATCHED])))
     return None

@@ -1,56 +1,44 @@
-"""The traces of several ranks, read and put on one clock."""
+"""Reading the traces of several ranks, and putting them on one clock."""
 
 import base64
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 from dbgext.analysis.speed.breakdown import RankTrace
+from dbgext.analysis.speed.recording import Original, Recording
 from dbgext.analysis.speed.trace_clocks import collective_ends, offset_between
-from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.fanout import INTERRUPTED, Progress
+from dbgext.protocol.errors import DbgextError, Interruption
+from dbgext.protocol.failures import INTERRUPTED, Code, Failure
+from dbgext.protocol.fanout import Progress
+from dbgext.protocol.messages.measurements import ProfileReply
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.protocol.replies import Answer, Failures, Replies
+from dbgext.protocol.replies import Answer, Replies
 from dbgext.sources.trace_files import read_trace
 from dbgext.tables.traces import ParsedTrace, parse_trace
 
-
-@dataclass
-class Original:
-    """A trace as it came, for Perfetto, which shows more of it than the frames hold."""
-
-    rank: int
-    host: str
-    content: Path | bytes
-    shift_us: float  # From its time stamps to the common clock.
+_Read: TypeAlias = tuple[Answer[ProfileReply], Path | bytes, ParsedTrace]
 
 
-@dataclass
-class Recording:
-    failures: Failures
-    traces: list[RankTrace] = field(default_factory=list)
-    originals: list[Original] = field(default_factory=list)
-    notes: dict[str, list[int]] = field(default_factory=dict)
-    alignment: str = ""  # The method and its error, in words.
-
-
-def read_recording(replies: Replies, is_live: bool, all_steps: bool, progress: Progress) -> Recording:
-    """An answer holds a `path`, or a `trace` as bytes or in base64. Either may be gzipped."""
+def read_recording(replies: Replies[ProfileReply], is_live: bool, all_steps: bool, progress: Progress) -> Recording:
     recording = Recording(dict(replies.failures))
-    read: list[tuple[Answer, Path | bytes, ParsedTrace]] = []
+    read: list[_Read] = []
     is_interrupted = False
     for done, answer in enumerate(sorted(replies.answers, key=lambda answer: answer.rank)):
-        content = answer.body.get("path") or answer.body["trace"]
+        content = base64.b64decode(answer.body.get("trace", "")) if is_live else Path(answer.body["path"])
         try:
             if is_interrupted:
                 raise KeyboardInterrupt
             progress(done, len(replies.answers))
-            content = base64.b64decode(content) if isinstance(content, str) else content
             read.append((answer, content, parse_trace(read_trace(content))))
         except DbgextError as error:
-            recording.failures[answer.rank] = f"{content.name}: {error}" if isinstance(content, Path) else str(error)
+            why = f"{content.name}: {error}" if isinstance(content, Path) else str(error)
+            recording.failures[answer.rank] = Failure(Code.UNREADABLE, why)
         except KeyboardInterrupt:
             is_interrupted, recording.failures[answer.rank] = True, INTERRUPTED
     if not read:
+        if is_interrupted:
+            raise Interruption
         if not is_live:
             raise DbgextError(f"No profiler trace can be read. {list(recording.failures.values())[-1]}.")
         return recording
@@ -69,22 +57,22 @@ def read_recording(replies: Replies, is_live: bool, all_steps: bool, progress: P
             window = (times[0] * 1e6 - parsed.base_us + shift, times[1] * 1e6 - parsed.base_us + shift)
         thread = str(answer.body["thread"]) if "thread" in answer.body else None
         recording.traces.append(RankTrace(answer.rank, parsed.events, thread, window, all_steps))
-        recording.originals.append(Original(answer.rank, answer.host or parsed.host, content, shift))
+        recording.originals.append(
+            Original(answer.rank, answer.host or parsed.host, partial(read_trace, content), shift)
+        )
         for note in answer.body.get("notes", []):
             recording.notes.setdefault(note, []).append(answer.rank)
     return recording
 
 
-def _measured_leads(read: list[tuple[Answer, Path | bytes, ParsedTrace]]) -> tuple[list[float], str]:
+def _measured_leads(read: list[_Read]) -> tuple[list[float], str]:
     answers = [answer for answer, _, _ in read]
     errors = sorted({answer.host: answer.clock_error for answer in answers}.values())
     words = f"Clocks are aligned by timed requests to each host, to within {sum(errors[-2:]) * 1000:.2f} ms."
     return [answer.clock_offset * 1e6 for answer in answers], words if len(errors) > 1 else "All ranks share one clock."
 
 
-def _inferred_leads(
-    read: list[tuple[Answer, Path | bytes, ParsedTrace]], starts: list[float]
-) -> tuple[list[float], str]:
+def _inferred_leads(read: list[_Read], starts: list[float]) -> tuple[list[float], str]:
     hosts = [parsed.host or answer.rank for answer, _, parsed in read]
     if len(set(hosts)) == 1:
         return [0.0] * len(read), "All ranks share one clock." if len(read) > 1 else ""

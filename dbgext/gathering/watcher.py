@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import subprocess
 import threading
 import time
@@ -11,9 +12,9 @@ from typing import Protocol
 
 from dbgext.gathering.monitor import Monitor, Stall
 from dbgext.gathering.plan import Plan
-from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.failures import failure_of
 from dbgext.protocol.registry import safe_name
-from dbgext.protocol.text import duration
+from dbgext.protocol.text import duration, one_line
 from dbgext.results.events import Event
 from dbgext.results.verdict import Verdict
 
@@ -22,6 +23,7 @@ _PATIENCE_WITHOUT_HISTORY_S = 30.0
 _ROUTINE_S = 60.0
 _GIVE_UP_S = {"ended": 5.0, "lost": 300.0}  # A launcher may restart the job, and a network may come back.
 _COMMAND_GRACE_S = 60.0
+_AFTER_FAULT_S = 4.0
 
 
 class Watched(Protocol):
@@ -43,27 +45,55 @@ class Watcher:
         self._job, self._plan, self._report, self._is_in_charge = job, plan, report, is_in_charge
         self._monitor = job.monitor(plan.timeout, patience=plan.after or PATIENCE_S, routine=_ROUTINE_S)
         self._handled: Stall | None = None
+        self._announced_pause = self._announced_fault = ""
+        self._changed = self._monitor.clock.monotonic()  # When its phase last did.
         self._commands: list[threading.Thread] = []
 
     def run(self) -> None:
         """Until the job has gone, or `stopping` is set."""
-        monitor, changed, pause = self._monitor, time.monotonic(), 0.0
-        while not self.stopping.wait(pause):
-            phase, looks, restarts = monitor.phase, monitor.looks, monitor.restarts
-            pause = monitor.poll()
-            if monitor.restarts > restarts:
-                self._handled = None
-                self._tell("restarted", "RESTARTED: the job has new processes, and is still watched.")
-            if monitor.phase != phase:
-                changed = time.monotonic()
-                if monitor.phase != "live":
-                    self._tell(monitor.phase, monitor.summary)
-            if monitor.phase != "live" and time.monotonic() - changed > _GIVE_UP_S[monitor.phase]:
-                break
-            if monitor.phase == "live" and monitor.looks > looks and monitor.verdict:
-                self._weigh(monitor.verdict, monitor.stall)
+        pause: float | None = 0.0
+        while pause is not None and not self.stopping.wait(pause):
+            pause = self.step()
         for command in self._commands:
             command.join(_COMMAND_GRACE_S)
+
+    def step(self) -> float | None:
+        """One poll and what follows from it. Returns the seconds until the next, or None if the job has gone."""
+        try:
+            return self._poll()
+        except Exception as error:  # A hang in the night must find the watcher alive.
+            if (fault := one_line(repr(error))) != self._announced_fault:
+                self._announced_fault = fault
+                with contextlib.suppress(Exception):
+                    self._tell("problem", f"The watcher failed, and goes on: {fault}")
+            return _AFTER_FAULT_S
+
+    def _poll(self) -> float | None:
+        monitor = self._monitor
+        phase, looks, restarts = monitor.phase, monitor.looks, monitor.restarts
+        pause = monitor.poll()
+        if monitor.restarts > restarts:
+            self._handled = None
+            self._tell("restarted", "RESTARTED: the job has new processes, and is still watched.")
+        if monitor.phase != phase:
+            self._changed = monitor.clock.monotonic()
+            if monitor.phase != "live":
+                self._tell(monitor.phase, monitor.summary)
+        if monitor.phase != "live" and monitor.clock.monotonic() - self._changed > _GIVE_UP_S[monitor.phase]:
+            return None
+        if monitor.phase == "live" and monitor.looks > looks and monitor.verdict:
+            self._announce_breakpoint(monitor.verdict)
+            self._weigh(monitor.verdict, monitor.stall)
+        return pause
+
+    def _announce_breakpoint(self, verdict: Verdict) -> None:
+        """Nobody may be there to open the console that the job waits for."""
+        ranks = verdict.judgement.at_breakpoint
+        if ranks and verdict.summary != self._announced_pause:
+            connect = f"dbgext pdb --job {shlex.quote(self._job.name)} --rank {ranks[0]}"
+            clause = verdict.judgement.findings[0].summary
+            self._tell("paused", f"PAUSED: {clause}, and waits for a console until --hold has passed. Next: {connect}")
+        self._announced_pause = verdict.summary if ranks else ""
 
     def _weigh(self, verdict: Verdict, stall: Stall | None) -> None:
         if self._handled and self._handled is not stall:
@@ -88,8 +118,8 @@ class Watcher:
         path = os.path.join(self._plan.folder, f"{safe_name(self._job.name)}-{time.strftime('%Y%m%d-%H%M%S')}.zip")
         try:
             self._job.save(path, timeout=self._monitor.timeout)
-        except DbgextError as error:
-            self._report(Event("problem", self._job.name, f"No snapshot: {error}"))
+        except Exception as error:  # The command must still run.
+            self._report(Event("problem", self._job.name, f"No snapshot: {failure_of(error)}"))
             return None
         self._report(Event("saved", self._job.name, f"Saved {path}", snapshot=path))
         return path

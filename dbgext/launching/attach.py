@@ -30,7 +30,7 @@ def attach(pids: list[int], name: str | None, bind: str | None) -> str:
         listed = ", ".join(f"{identity.pid} ({identity.program})" for identity in found[:16])
         raise DbgextError(f"Ranks of several jobs run here, and --name names one. Give its pids: {listed}.")
     try:
-        PySpy(found[0].sidecar_setup()["py_spy"]).threads(found[0].pid, _START_TIMEOUT_S)
+        PySpy(found[0].sidecar_options()["py_spy"]).threads(found[0].pid, _START_TIMEOUT_S)
     except DbgextError as error:
         raise DbgextError(f"Cannot read the stacks of pid {found[0].pid}: {error}.") from None
 
@@ -45,14 +45,16 @@ def attach(pids: list[int], name: str | None, bind: str | None) -> str:
 
 
 def _start_sidecar(identity: Identity, process: Process) -> None:
-    with spawn_sidecar(identity.sidecar_setup() | {"process": asdict(process), "attached": True}) as connection:
+    with spawn_sidecar(
+        {**identity.sidecar_options(), "process": asdict(process), "attached": True, "image": None}
+    ) as connection:
         connection.settimeout(_START_TIMEOUT_S)
         try:
-            event, _ = channel.receive(connection)
+            failed = channel.FAILED.found_in(channel.receive(connection)[0])
         except (EOFError, OSError):
-            event = {"problem": "Its sidecar did not start."}
-    if "problem" in event and event.get("event") != "warning":
-        raise DbgextError(f"Cannot attach to pid {process.pid}. {event['problem']}")
+            failed = {"problem": "Its sidecar did not start."}
+    if failed:
+        raise DbgextError(f"Cannot attach to pid {process.pid}. {failed['problem']}")
 
 
 def _identify(pid: int) -> Identity | None:

@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import NoReturn
 
 from dbgext.agent import settings
-from dbgext.gathering.plan import Plan
+from dbgext.gathering.plan import Assignment, Plan
+from dbgext.launching.pruning import prune
 from dbgext.protocol import procfs
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import Registry, check_name
-from dbgext.protocol.replies import Json
 from dbgext.protocol.secret import state_folder, token_from_environment
 
 _BOOT = Path(__file__).parent.parent / "agent" / "boot"
-_WATCHER_NEEDS = ("msgspec", "networkx", "pandas")
+_OF_A_RANK = (settings.OWNER, settings.IN_GROUP)  # A job that a rank starts with `dbgext run` is a job of its own.
+_WATCHER_NEEDS = ("msgspec", "networkx", "pandas", "rich")
 
 
 class CommandError(DbgextError):
@@ -32,7 +33,11 @@ class CommandError(DbgextError):
 
 
 def job_environment(
-    name: str | None = None, bind: str | None = None, read_only: bool = False, post_mortem: float | None = None
+    name: str | None = None,
+    bind: str | None = None,
+    read_only: bool = False,
+    post_mortem: bool = False,
+    hold: float = settings.DEFAULT_HOLD_S,
 ) -> dict[str, str]:
     token_from_environment()  # Refuse a short one now, and not on every rank.
     if post_mortem and read_only:
@@ -43,13 +48,14 @@ def job_environment(
         settings.NAME: None if name is None else check_name(name),
         settings.BIND: bind,
         settings.READ_ONLY: "1" if read_only else None,
-        settings.POST_MORTEM: str(post_mortem) if post_mortem else None,
+        settings.POST_MORTEM: str(hold) if post_mortem else None,
+        settings.HOLD: str(hold),
         settings.PY_SPY: os.environ.get(settings.PY_SPY)
         or shutil.which("py-spy", path=os.path.dirname(sys.executable)),
         # Ranks may change their working folder.
         "DBGEXT_DIR": str(state_folder()) if os.environ.get("DBGEXT_DIR") else None,
     }
-    inherited = {variable: value for variable, value in os.environ.items() if variable != settings.OWNER}
+    inherited = {variable: value for variable, value in os.environ.items() if variable not in _OF_A_RANK}
     return inherited | {variable: value for variable, value in chosen.items() if value}
 
 
@@ -58,18 +64,18 @@ def leave_watcher(plan: Plan, environment: dict[str, str]) -> None:
     if missing := [name for name in _WATCHER_NEEDS if not importlib.util.find_spec(name)]:
         raise DbgextError(f"--watch needs {', '.join(missing)}. Install dbgext without --no-deps, or drop --watch.")
     # By stdin: the command may hold a secret, such as a webhook's address.
-    setup: Json = {"launch": environment[settings.LAUNCH], "name": environment.get(settings.NAME), "plan": asdict(plan)}
-    setup |= {"pid": os.getpid(), "start_ticks": procfs.start_ticks(os.getpid()), "folder": os.getcwd()}
+    launch, name = environment[settings.LAUNCH], environment.get(settings.NAME)
+    setup = Assignment(launch, name, plan, os.getpid(), procfs.start_ticks(os.getpid()), os.getcwd())
     command = [sys.executable, "-m", "dbgext.companion"]
     # Started elsewhere, since `-m` would let the job's own files shadow modules.
-    stdin, folder = json.dumps(setup).encode(), _BOOT.parents[2]
+    stdin, folder = json.dumps(asdict(setup)).encode(), _BOOT.parents[2]
     if subprocess.run(command, input=stdin, stdout=2, cwd=folder, start_new_session=True).returncode:
         print("dbgext: the watcher did not start. The job runs without it.", file=sys.stderr)
 
 
 def run(command: list[str], environment: dict[str, str]) -> NoReturn:
     """By exec, so that signals, stdio and the exit status are the command's own."""
-    Registry(state_folder()).prune()
+    prune(Registry(state_folder()))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would pass that on.
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -5,112 +5,136 @@ import os
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 from dbgext.protocol import signing
-from dbgext.protocol.fanout import INTERRUPTED, Progress, Request, Response, fan_out, stream
+from dbgext.protocol.failures import INTERRUPTED, NO_CONNECTION, Code, Failure
+from dbgext.protocol.fanout import Progress, Request, Response, fan_out_whole, stream
+from dbgext.protocol.handlers import PING, Query, Reply
+from dbgext.protocol.messages.common import Envelope, Params, Refusal
+from dbgext.protocol.messages.peers import DigestReply
 from dbgext.protocol.registry import Process, process_from
-from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.protocol.replies import Answer, Check, Replies, trusting
+from dbgext.protocol.text import one_line
 from dbgext.protocol.wire import format_message
 
-WRONG_SECRET = (
-    "it refused the key or token. Use the same DBGEXT_TOKEN as the job, or unset it and use the job's DBGEXT_DIR"
+WRONG_SECRET = Failure(
+    Code.WRONG_SECRET,
+    "it refused the key or token. Use the same DBGEXT_TOKEN as the job, or unset it and use the job's DBGEXT_DIR",
 )
-
-ANOTHER_PROCESS = "its port now belongs to another process"
-
-
-def _how(outcome: Response | str) -> str:
-    if isinstance(outcome, Response) or not outcome.startswith("cannot connect"):
-        return "ok"
-    return "refused" if outcome.endswith("refused") else "dropped" if outcome.endswith("no answer") else "unreachable"
+_WITHOUT_KEY = Failure(Code.FOREIGN, "something else answers on its port, without the key")
+_OUT_OF_STEP = Failure(Code.CLOCK, "its clock and ours do not agree")
 
 
 class Client:
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, secret: bytes, check: Check = trusting) -> None:
+        self.check = check
         self._secret = secret
         self._clock_offsets: dict[str, float] = {}
 
     def ask(
         self,
         processes: Sequence[Process],
-        handler: str,
-        params: Json | list[Json],
+        query: Query[Reply],
         timeout: float,
         progress: Progress | None = None,
-    ) -> Replies:
-        """`params` is the same for all, or a list with each one's."""
-        replies = Replies()
+        own_params: Sequence[Params] = (),
+    ) -> Replies[Reply]:
+        """`own_params` has each process's, in place of the query's."""
+        replies: Replies[Reply] = Replies()
         started = time.monotonic()
 
-        def encode(values: Json) -> bytes:
+        def encode(values: Params) -> bytes:
             # The sidecar stops waiting a little before we do, so that its reason arrives.
-            return json.dumps({**values, "timeout": max(timeout * 0.8, timeout - 1)}).encode()
+            timed: Params = {**values, "timeout": max(timeout * 0.8, timeout - 1)}
+            return json.dumps(timed).encode()
 
-        bodies = list(map(encode, params)) if isinstance(params, list) else [encode(params)] * len(processes)
-        path, todo = f"/handler/{handler}", list(zip(processes, bodies, strict=True))
-        for may_retry in (True, False):
-            out_of_step = self._exchange(todo, path, timeout, progress, replies)
-            if not (todo := out_of_step):
-                break
-            if not may_retry:
-                replies.failures |= {process.rank: "its clock and ours do not agree" for process, _ in todo}
+        bodies = list(map(encode, own_params)) or [encode(query.params)] * len(processes)
+        todo = list(zip(processes, bodies, strict=True))
+        for _ in range(2):  # A refusal for the time alone tells the host's clock.
+            if todo:
+                todo = self._exchange(todo, query, timeout, progress, replies)
+        replies.failures |= {process.rank: _OUT_OF_STEP for process, _ in todo}
         replies.answers.sort(key=lambda answer: answer.rank)
         replies.failures = dict(sorted(replies.failures.items()))
         replies.span = time.monotonic() - started
         return replies
 
     def _exchange(
-        self, todo: list[tuple[Process, bytes]], path: str, timeout: float, progress: Progress | None, replies: Replies
+        self,
+        todo: list[tuple[Process, bytes]],
+        query: Query[Reply],
+        timeout: float,
+        progress: Progress | None,
+        replies: Replies[Reply],
     ) -> list[tuple[Process, bytes]]:
         """Replies are read as they come, so that they do not pile up. Returns those refused for their time alone."""
         out_of_step, prefix = [], os.urandom(16).hex()
 
-        def take(index: int, outcome: Response | str) -> None:
+        def take(index: int, outcome: Response | Failure) -> None:
             process = todo[index][0]
-            read = outcome if isinstance(outcome, str) else self._read(process, f"{prefix}{index}", outcome)
-            if isinstance(read, Answer):
-                replies.add_answer(read)
-            elif read is None:
+            read = self._read(process, f"{prefix}{index}", outcome, query.reply)
+            if read is _OUT_OF_STEP:
                 out_of_step.append(todo[index])
-            else:
+            elif isinstance(read, Failure):
                 replies.failures[process.rank] = read
                 replies.refusals += isinstance(outcome, Response) and outcome.status in (401, 403, 404)
                 replies.interrupted |= read == INTERRUPTED
+            elif query.reply is DigestReply:
+                replies.add_digest(cast(Answer[DigestReply], read))
+            else:
+                replies.answers.append(read)
 
         requests = [
-            Request(*process.endpoint(), partial(self._build, process, path, f"{prefix}{index}", body))
+            Request(*process.endpoint(), partial(self._build, process, query.name, f"{prefix}{index}", body))
             for index, (process, body) in enumerate(todo)
         ]
         stream(requests, timeout, take, progress)
         return out_of_step
 
-    def identify(self, endpoints: Sequence[tuple[list[str], int]], timeout: float) -> tuple[list[Process], list[str]]:
+    def identify(
+        self, endpoints: Sequence[tuple[list[str], int]], timeout: float
+    ) -> tuple[list[Process], list[Failure]]:
         """The sidecars that listen there and hold the secret, and why the other endpoints gave none.
 
         A request must name its process, so this one is refused. The signed refusal says who is there.
         """
         nobody = Process("", "", "", "", "", 0, -1, 0)
         nonces = [os.urandom(16).hex() for _ in endpoints]
-        builders = [partial(self._build, nobody, "/handler/ping", nonce, b"{}") for nonce in nonces]
+        builders = [partial(self._build, nobody, PING.name, nonce, b"{}") for nonce in nonces]
         requests = [Request(*endpoint, build) for endpoint, build in zip(endpoints, builders, strict=True)]
         found, problems = [], []
-        for endpoint, nonce, outcome in zip(endpoints, nonces, fan_out(requests, timeout), strict=True):
-            read = outcome if isinstance(outcome, str) else self._read(nobody, nonce, outcome)
-            if isinstance(outcome, Response) and read == ANOTHER_PROCESS:
-                found.append(process_from(json.loads(outcome.body)["process"]))
-                found[-1].reached_at = list(endpoint)
+        for endpoint, nonce, outcome in zip(endpoints, nonces, fan_out_whole(requests, timeout), strict=True):
+            read = self._read(nobody, nonce, outcome, PING.reply)
+            problem = read if isinstance(read, Failure) else _WITHOUT_KEY
+            if isinstance(outcome, Response) and problem.code == Code.OTHER_PROCESS:
+                found.append(process_from(self.check(json.loads(outcome.body), Refusal)["process"]))
+                found[-1].reached_at = endpoint
             else:
-                problems.append(str(read))
+                problems.append(problem)
         return found, problems
+
+    def are_there(self, processes: Sequence[Process], timeout: float) -> list[bool]:
+        """For each, whether its sidecar answers. One that refuses our key may have a token of its own, and counts."""
+        nonces = [os.urandom(16).hex() for _ in processes]
+        outcomes = fan_out_whole(list(map(self._ping, processes, nonces)), timeout)
+        read = map(partial(self._read, kind=PING.reply), processes, nonces, outcomes)
+        return [isinstance(each, Answer) or each.code in (Code.WRONG_SECRET, Code.CLOCK) for each in read]
 
     def reach(self, processes: Sequence[Process], timeout: float) -> list[str]:
         """For each: ok, refused, dropped or unreachable."""
-        builders = [partial(self._build, p, "/handler/ping", os.urandom(16).hex(), b"{}") for p in processes]
-        requests = [Request(*process.endpoint(), build) for process, build in zip(processes, builders, strict=True)]
-        return [_how(outcome) for outcome in fan_out(requests, timeout)]
+        requests = [self._ping(process, os.urandom(16).hex()) for process in processes]
+        return [
+            outcome.code.value if isinstance(outcome, Failure) and outcome.code in NO_CONNECTION else "ok"
+            for outcome in fan_out_whole(requests, timeout)
+        ]
 
-    def _build(self, process: Process, path: str, nonce: str, body: bytes) -> bytes:
-        envelope = {
+    def _ping(self, process: Process, nonce: str) -> Request:
+        return Request(*process.endpoint(), partial(self._build, process, PING.name, nonce, b"{}"))
+
+    def _build(self, process: Process, handler: str, nonce: str, body: bytes) -> bytes:
+        path = f"/handler/{handler}"
+        envelope: Envelope = {
             "job": process.job,
             "attempt": process.attempt,
             "ranks": str(process.rank),
@@ -121,18 +145,31 @@ class Client:
         headers = signing.seal(self._secret, signing.request_context("POST", path), envelope, body)
         return format_message(f"POST {path} HTTP/1.1", {"Host": "dbgext", **headers}, body)
 
-    def _read(self, process: Process, nonce: str, response: Response) -> Answer | str | None:
-        """The answer, the reason for none, or None if the request was refused for its time alone."""
+    def _read(
+        self, process: Process, nonce: str, response: Response | Failure, kind: type[Reply]
+    ) -> Answer[Reply] | Failure:
+        if isinstance(response, Failure):
+            return response
         envelope = signing.unseal(self._secret, signing.reply_context(response.status, nonce), response.headers)
         if envelope is None or not signing.covers(envelope, response.body):
-            return WRONG_SECRET if response.status == 401 else "something else answers on its port, without the key"
+            return WRONG_SECRET if response.status == 401 else _WITHOUT_KEY
         # Like NTP: the time that the handler took does not enter the estimate.
         offset = (envelope["received"] - response.sent + envelope["sent"] - response.received) / 2
-        body = json.loads(response.body)
-        if response.status == 200:
-            error = abs(response.received - response.sent - (envelope["sent"] - envelope["received"])) / 2
-            return Answer(process.rank, process.host, process.pid, body, *(() if process.is_local else (offset, error)))
-        if body.get("clock"):
+        error = abs(response.received - response.sent - (envelope["sent"] - envelope["received"])) / 2
+        try:
+            parsed = json.loads(response.body)
+            if response.status == 200:
+                clock = () if process.is_local else (offset, error)
+                return Answer(process.rank, process.host, process.pid, self.check(parsed, kind), *clock)
+            refusal = self.check(parsed, Refusal)
+        except ValueError as problem:
+            return not_understood(problem)
+        if refusal.get("clock"):
             self._clock_offsets[process.host] = offset
-            return None
-        return str(body.get("error"))
+            return _OUT_OF_STEP
+        return Failure(Code.OTHER_PROCESS if refusal.get("process") else Code(refusal.get("code")), refusal["error"])
+
+
+def not_understood(problem: ValueError) -> Failure:
+    why = one_line(str(problem), 120)
+    return Failure(Code.UNREADABLE, f"its reply is not understood ({why}). Use the job's version of dbgext")

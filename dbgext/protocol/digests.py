@@ -13,8 +13,11 @@ import re
 from collections.abc import Callable
 from operator import itemgetter
 
+from dbgext.protocol.messages.communication import Communication, RecordedCall
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.peers import Lag, Reference
+from dbgext.protocol.messages.stacks import StackFrame, ThreadStack
 from dbgext.protocol.ranksets import member_at
-from dbgext.protocol.replies import Json, Lag
 
 MOVING = "moving"
 MOVING_S = 1.0
@@ -23,20 +26,26 @@ _POLL_S = 5.0
 _LATEST_KEPT = 12
 
 
-def of_stacks(body: Json) -> list[str]:
-    part = body.get("stacks") or {}
+def of_stacks(body: LookReply) -> list[str]:
+    part = body.get("stacks")
     threads = [
-        (re.sub(r"(?<=native-)\w+", "", t["name"]), t["main"], "child" in t, t.get("holds_gil"), _places(t["frames"]))
-        for t in part.get("threads", [])
+        (
+            re.sub(r"(?<=native-)\w+", "", t["name"]),
+            t["main"],
+            bool(t.get("child")),
+            t.get("holds_gil"),
+            _places(t["frames"]),
+        )
+        for t in (part["threads"] if part else [])
     ]
-    return [f"kind {_hash(threads, part.get('source'), part.get('notes'), body['problems'])}"]
+    return [f"kind {_hash(threads, part and part['source'], part and part['notes'], body['problems'])}"]
 
 
-def of_look(rank: int, body: Json) -> list[str]:
-    status, communication = body["status"], body.get("communication") or {}
+def of_look(rank: int, body: LookReply) -> list[str]:
+    status, communication = body["status"], body.get("communication") or Communication(recorders=[])
     groups = communication.get("groups", [])
     slots = {group["name"]: slot for slot, group in enumerate(groups)}
-    threads = (body.get("stacks") or {}).get("threads", [])
+    threads = body["stacks"]["threads"] if "stacks" in body else []
     main = next((thread["id"] for thread in threads if thread["main"]), None)
 
     def distance(name: str, peer: int | None) -> int | None:
@@ -64,7 +73,12 @@ def of_look(rank: int, body: Json) -> list[str]:
     progress = _hash(described, order, transfers, counts, creations, bool(init), bool(init.get("finished")))
     place = _hash(
         [(t["main"], t.get("awaits_handle"), _sleep(t), _places(t["frames"])) for t in threads if _matters(t)],
-        (status["state"], status["paused"], (status["exception"] or {}).get("text"), sorted(body["problems"])),
+        (
+            status["state"],
+            status["paused"],
+            status["exception"] and status["exception"]["text"],
+            sorted(body["problems"]),
+        ),
         communication.get("time", 0) - communication.get("last_poll", 0) < _POLL_S,
     )
     return [
@@ -74,7 +88,7 @@ def of_look(rank: int, body: Json) -> list[str]:
     ]
 
 
-def lateness(communication: Json, references: list[tuple[str, int, float]]) -> list[float]:
+def lateness(communication: Communication, references: list[Reference]) -> list[float]:
     """How long after the given times this rank came to the given collectives, on average.
 
     First by its own clock; then beyond its least lag, which needs no clock but misses a rank that is always as late.
@@ -95,48 +109,51 @@ def latest(lags: list[Lag]) -> list[Lag]:
 
 
 def _recorded(
-    communication: Json, slots: dict[str, int], main: int | None, distance: Callable[[str, int | None], int | None]
+    communication: Communication,
+    slots: dict[str, int],
+    main: int | None,
+    distance: Callable[[str, int | None], int | None],
 ) -> tuple[list[object], dict[str, list[object]]]:
     """The order of the calls, and apart from it each group's sizes, which need agree only within that group."""
     order: list[object] = []
     contents: dict[str, list[object]] = {name: [] for name in slots}
-    for recorded in communication.get("recorders", []):
+    for recorded in communication["recorders"]:
         shapes = []
         for call in recorded["calls"]:
             peer = _TRANSFER.search(call["name"])
-            name = _TRANSFER.sub("", call["name"]), distance(call["group"], int(peer[1]) if peer else None)
+            op = _TRANSFER.sub("", call["name"]), distance(call["group"], int(peer[1]) if peer else None)
             site = _places(recorded["stacks"][call["stack"]])
-            shapes.append(_hash(slots.get(call["group"]), name, call["thread"] == main, site))
+            shapes.append(_hash(slots.get(call["group"]), op, call["thread"] == main, site))
         sizes = [_sizes(call) for call in recorded["calls"]]
         for index, seq, done in zip(recorded["call"], recorded["seq"], recorded["done"], strict=True):
             order.append((shapes[index], seq, done))
             if not (call := recorded["calls"][index])["is_p2p"]:
                 contents.setdefault(call["group"], []).append((sizes[index], seq, done))
-    for name, op, root, _, end in communication.get("marks", []):
-        order.append((slots.get(name), op, bool(end)))
+    for name, marked, root, _, end in communication.get("marks", []):
+        order.append((slots.get(name), marked, bool(end)))
         contents.setdefault(name, []).append(root)
     return order, contents
 
 
-def _sizes(call: Json) -> object:
+def _sizes(call: RecordedCall) -> object:
     """Without the differences that are legal."""
-    counts = [sum(map(math.prod, call[side])) for side in ("input_sizes", "output_sizes")]
+    counts = [sum(map(math.prod, side)) for side in (call["input_sizes"], call["output_sizes"])]
     op = call["name"].rpartition(":")[2]
     if op in ("gather", "scatter"):
         return op, min(filter(None, counts), default=0), (call["input_dtypes"] or call["output_dtypes"])[:1]
     return op, None if "to_all" in op or "alltoall" in op else counts, call["input_dtypes"][:1]
 
 
-def _matters(thread: Json) -> bool:
+def _matters(thread: ThreadStack) -> bool:
     return bool(thread["main"] or thread.get("awaits_handle"))
 
 
-def _sleep(thread: Json) -> str:
+def _sleep(thread: ThreadStack) -> str:
     wait = thread.get("kernel_wait", "unknown")
     return "futex" if "futex" in wait else wait if wait in ("", "unknown") else "other"
 
 
-def _places(frames: list[Json]) -> list[tuple[str, str, int]]:
+def _places(frames: list[StackFrame]) -> list[tuple[str, str, int]]:
     return [(frame["function"], frame["file"], frame["line"]) for frame in frames]
 
 

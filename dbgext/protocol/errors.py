@@ -1,4 +1,4 @@
-"""The errors that users see."""
+"""The errors that users see. Every Python process of a job loads this, so it imports nothing."""
 
 
 class DbgextError(Exception):
@@ -9,9 +9,11 @@ class DbgextError(Exception):
         return [f"dbgext: {self}"]
 
 
-class RefusedError(DbgextError):
-    """A rank will not serve a request."""
+class Interruption(KeyboardInterrupt):
+    """Ctrl-C came before there was anything to show."""
 
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
+    def __str__(self) -> str:
+        return "Interrupted before it had its answer."
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"dbgext: {self}"]

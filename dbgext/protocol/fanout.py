@@ -12,17 +12,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from dbgext.protocol.errors import Interruption
+from dbgext.protocol.failures import INTERRUPTED, Code, Failure
 from dbgext.protocol.wire import Head, WireError, parse_head
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 MAX_FRESH = 1000
-INTERRUPTED = "interrupted before it answered"
 Progress: TypeAlias = Callable[[int, int], None]
 
 _TICK_S = 0.1
 _FRESH_S = 1.0
 _CONNECTS_PER_TURN = 200
 _MOST_DESCRIPTORS = 40_000
+_NO_ADDRESS = Failure(Code.UNREACHABLE, "it has no address")
 
 
 class Request(NamedTuple):
@@ -39,17 +41,25 @@ class Response(NamedTuple):
     received: float
 
 
-def fan_out(requests: Sequence[Request], timeout: float, progress: Progress | None = None) -> list[Response | str]:
+def fan_out(requests: Sequence[Request], timeout: float, progress: Progress | None = None) -> list[Response | Failure]:
     """A response or the reason for none, for each request."""
-    outcomes: list[Response | str] = [INTERRUPTED] * len(requests)
+    outcomes: list[Response | Failure] = [INTERRUPTED] * len(requests)
     stream(requests, timeout, outcomes.__setitem__, progress)
+    return outcomes
+
+
+def fan_out_whole(requests: Sequence[Request], timeout: float) -> list[Response | Failure]:
+    """For a caller to whom some of the outcomes are of no use. It passes an interrupt on."""
+    outcomes = fan_out(requests, timeout)
+    if INTERRUPTED in outcomes:
+        raise Interruption
     return outcomes
 
 
 def stream(
     requests: Sequence[Request],
     timeout: float,
-    take: Callable[[int, Response | str], None],
+    take: Callable[[int, Response | Failure], None],
     progress: Progress | None = None,
 ) -> None:
     """Gives `take` each request's index and outcome as it comes. Each has `timeout` seconds from when it is sent.
@@ -63,7 +73,7 @@ def stream(
     fresh: set[int] = set()
     stale_after = min(timeout / 5, _FRESH_S)
 
-    def settle(exchange: _Exchange, outcome: Response | str | None) -> None:
+    def settle(exchange: _Exchange, outcome: Response | Failure | None) -> None:
         if outcome is not None:
             exchange.close(selector)
             del active[exchange.index]
@@ -139,7 +149,7 @@ class _Exchange:
     received: bytearray = field(default_factory=bytearray)
     head: Head | None = None
 
-    def connect(self, selector: selectors.BaseSelector, problem: str = "it has no address") -> str | None:
+    def connect(self, selector: selectors.BaseSelector, problem: Failure = _NO_ADDRESS) -> Failure | None:
         self.close(selector)
         self.started = self.started or time.monotonic()
         while self.tried < len(self.request.addresses):
@@ -155,16 +165,16 @@ class _Exchange:
             if code in (0, errno.EINPROGRESS, errno.EWOULDBLOCK):
                 self.deadline = self.started + self.timeout * self.tried / len(self.request.addresses)
                 return None
-            problem = self._cannot_connect(os.strerror(code))
+            problem = self._cannot_connect(code)
             self.close(selector)
         return problem
 
-    def advance(self, selector: selectors.BaseSelector) -> Response | str | None:
+    def advance(self, selector: selectors.BaseSelector) -> Response | Failure | None:
         assert self.socket
         try:
             if self.unsent is None:
                 if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                    return self.connect(selector, self._cannot_connect(os.strerror(code)))
+                    return self.connect(selector, self._cannot_connect(code))
                 self.unsent, self.sent = self.request.build(), time.time()
                 self.deadline = time.monotonic() + self.timeout
             if self.unsent:
@@ -176,14 +186,14 @@ class _Exchange:
         except BlockingIOError:
             return None
         except OSError as error:
-            return f"the connection broke: {error.strerror}"
+            return Failure(Code.BROKEN, f"the connection broke: {error.strerror}")
         except WireError as error:
-            return f"its reply cannot be read: {error}"
+            return Failure(Code.FOREIGN, f"its reply cannot be read: {error}")
 
-    def expire(self, selector: selectors.BaseSelector) -> str | None:
+    def expire(self, selector: selectors.BaseSelector) -> Failure | None:
         if self.unsent is None:
-            return self.connect(selector, self._cannot_connect("no answer"))
-        return f"no answer in {self.timeout:g} s"
+            return self.connect(selector, self._cannot_connect(None))
+        return Failure(Code.SILENT, f"no answer in {self.timeout:g} s")
 
     def close(self, selector: selectors.BaseSelector) -> None:
         if self.socket:
@@ -191,11 +201,11 @@ class _Exchange:
             self.socket.close()
             self.socket = None
 
-    def _receive(self, chunk: bytes) -> Response | str | None:
+    def _receive(self, chunk: bytes) -> Response | Failure | None:
         if not chunk and self.head and "content-length" not in self.head.headers:  # It ends with the connection.
             return self._response(self.head, len(self.received))
         if not chunk:
-            return "it closed the connection without a whole reply"
+            return Failure(Code.BROKEN, "it closed the connection without a whole reply")
         self.received += chunk
         head = self.head = self.head or parse_head(self.received)
         if head is None:
@@ -213,5 +223,9 @@ class _Exchange:
         body = bytes(self.received[head.body_start : end])
         return Response(int(head.start[1]), head.headers, body, self.sent, time.time())
 
-    def _cannot_connect(self, why: str) -> str:
-        return f"cannot connect to {self.request.addresses[self.tried - 1]} port {self.request.port}: {why.lower()}"
+    def _cannot_connect(self, number: int | None) -> Failure:
+        """From the system's number for the error, or None if the time ran out."""
+        code = {None: Code.DROPPED, errno.ECONNREFUSED: Code.REFUSED}.get(number, Code.UNREACHABLE)
+        why = "no answer" if number is None else os.strerror(number).lower()
+        address = self.request.addresses[self.tried - 1]
+        return Failure(code, f"cannot connect to {address} port {self.request.port}: {why}")

@@ -2,9 +2,9 @@
 
 import io
 import pickle
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from dbgext.protocol.collector import paused_collector
+from dbgext.protocol.collector import without_collector
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -12,8 +12,8 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it refers to {module}.{name}, and a dump holds no code")
 
 
-def load_plain(data: bytes) -> Any:
+@without_collector
+def load_plain(data: bytes) -> object:
     """Unpickle without any global, so that no code can run."""
-    with paused_collector():
-        # Without `peek`, which BytesIO lacks, the unpickler calls `read` for each opcode and takes three times as long.
-        return _PlainUnpickler(io.BufferedReader(io.BytesIO(data))).load()
+    # Without `peek`, which BytesIO lacks, the unpickler calls `read` for each opcode and takes three times as long.
+    return _PlainUnpickler(io.BufferedReader(io.BytesIO(data))).load()

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from dbgext.protocol.errors import DbgextError
@@ -61,6 +61,12 @@ def name_ranks(ranks: Iterable[int]) -> str:
     return f"{'rank' if len(distinct) == 1 else 'ranks'} {format_ranks(distinct, most=8)}"
 
 
+def select_ranks(wanted: list[int] | None, known: Collection[int], name: str) -> set[int]:
+    if unknown := [rank for rank in wanted or [] if rank not in known]:
+        raise DbgextError(f"{name} has no {name_ranks(unknown)}. Choose from {format_ranks(known, most=8)}.")
+    return set(known if wanted is None else wanted)
+
+
 def pack_members(members: Iterable[int]) -> str:
     """A group's global ranks, in group order, as `first:count:stride` runs. A strided group of any size is short."""
     runs: list[list[int]] = []
@@ -82,6 +88,12 @@ def unpack_members(packed: str) -> tuple[int, ...]:
         range(first, first + count * stride, stride) if stride else [first] * count for first, count, stride in runs
     )
     return tuple(itertools.chain.from_iterable(spans))
+
+
+def bounds_of(packed: str) -> tuple[int, int] | None:
+    """The lowest and the highest member, if any, without unpacking them. Raises ValueError for other text."""
+    ends = [end for first, count, stride in _runs(packed) if count > 0 for end in (first, first + (count - 1) * stride)]
+    return (min(ends), max(ends)) if ends else None
 
 
 def member_at(packed: str, index: int) -> int | None:

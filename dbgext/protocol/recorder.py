@@ -1,30 +1,65 @@
 """A FlightRecorder dump as compact columns. A job repeats a few calls, so each is described once."""
 
 import marshal
+from collections.abc import Iterable
+from typing import TypedDict
 
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.communication import GroupConfig, Recorded, RecordedCall
+from dbgext.protocol.messages.stacks import StackFrame
 
 _LARGEST = 2**62
 _MOST_DIMENSIONS = 64
-_CALL_FIELDS = (
-    "input_sizes",
-    "output_sizes",
-    "input_dtypes",
-    "output_dtypes",
-    "pg_id",
-    "timeout_ms",
-    "thread_id",
-    "is_p2p",
-)
 
 
-def compact(dump: Json, last: int | None = None, raw: bool = False) -> Json:
+class TorchFrame(TypedDict):
+    name: str
+    filename: str
+    line: int
+
+
+class TorchEntry(TypedDict, total=False):
+    record_id: int
+    pg_id: int
+    process_group: tuple[str, str]  # Its name and description.
+    profiling_name: str
+    collective_seq_id: int
+    seq_id: int  # Its name before torch 2.4.
+    p2p_seq_id: int
+    is_p2p: bool
+    input_sizes: list[list[int]]
+    output_sizes: list[list[int]]
+    input_dtypes: list[str]
+    output_dtypes: list[str]
+    time_created_ns: int
+    timeout_ms: int
+    thread_id: str
+    state: str
+    retired: bool
+    frames: list[TorchFrame]
+
+
+class TorchCounters(TypedDict):
+    """JSON dumps write these as strings."""
+
+    last_enqueued_collective: int | str
+    last_completed_collective: int | str
+
+
+class TorchDump(TypedDict, total=False):
+    """As torch writes it. A file may hold anything, so `compact` converts each value that it keeps, or raises."""
+
+    entries: list[TorchEntry]
+    pg_config: dict[str, GroupConfig]
+    pg_status: dict[str, TorchCounters]
+
+
+def compact(dump: TorchDump, last: int | None = None, raw: bool = False) -> Recorded:
     """The `last` newest entries and all pending ones. `raw` adds them as the recorder wrote them, less the frames."""
     recorded = dump.get("entries") or []
     cut = 0 if last is None else max(len(recorded) - last, 0)
     entries = [entry for entry in recorded[:cut] if not _is_done(entry)] + recorded[cut:]
-    calls: list[Json] = []
-    stacks: list[list[Json]] = []
+    calls: list[RecordedCall] = []
+    stacks: list[list[StackFrame]] = []
     call_ids: dict[object, int] = {}
     stack_ids: dict[object, int] = {}
     call_column = []
@@ -36,59 +71,78 @@ def compact(dump: Json, last: int | None = None, raw: bool = False) -> Json:
             stack = stack_ids[identities] = stack_ids.setdefault(("places", places), len(stacks))
             if stack == len(stacks):
                 stacks.append([{"function": name, "file": file, "line": line} for name, file, line in places[::-1]])
-        group = entry["process_group"]
-        # The quickest way to something hashable. Version 2 writes equal values alike.
-        key = marshal.dumps((group[0], entry["profiling_name"], stack, *map(entry.get, _CALL_FIELDS)), 2)
-        if (call := call_ids.get(key)) is None:
+        if (call := call_ids.get(key := _key(entry, stack))) is None:
             call = call_ids[key] = len(calls)
-            described = {"group": str(group[0]), "desc": str(group[1]), "name": str(entry["profiling_name"])}
-            calls.append(described | _call_details(entry) | {"stack": stack})
+            calls.append(_describe(entry, stack))
         call_column.append(call)
-    result: Json = {
+    result: Recorded = {
         "calls": calls,
         "stacks": stacks,
         "call": call_column,
         "record": [int(entry["record_id"]) for entry in entries],
-        "seq": [int(entry.get("collective_seq_id", entry.get("seq_id"))) for entry in entries],
+        "seq": [
+            int(entry["collective_seq_id"] if "collective_seq_id" in entry else entry["seq_id"]) for entry in entries
+        ],
         "p2p_seq": [int(entry.get("p2p_seq_id") or 0) for entry in entries],
         "created_ns": [int(entry.get("time_created_ns") or 0) for entry in entries],
         "done": [_is_done(entry) for entry in entries],
-        "pg_config": {str(name): dict(config) for name, config in (dump.get("pg_config") or {}).items()},
-        # JSON dumps write these counters as strings.
+        "pg_config": {
+            str(name): {"desc": str(config.get("desc", "")), "ranks": str(config.get("ranks"))}
+            for name, config in (dump.get("pg_config") or {}).items()
+        },
         "pg_status": {
-            str(pg_id): [int(status["last_enqueued_collective"]), int(status["last_completed_collective"])]
+            str(pg_id): (int(status["last_enqueued_collective"]), int(status["last_completed_collective"]))
             for pg_id, status in (dump.get("pg_status") or {}).items()
         },
     }
-    numbers = [*result["record"], *result["seq"], *result["p2p_seq"], *result["created_ns"]]
-    numbers += (frame["line"] for stack in stacks for frame in stack)
-    _check_range([*numbers, *(count for counts in result["pg_status"].values() for count in counts)])
+    check_numbers(result)
     if raw:
         result["raw"] = [{name: value for name, value in entry.items() if name != "frames"} for entry in entries]
     return result
 
 
-def _check_range(numbers: list[int]) -> None:
-    if numbers and not -_LARGEST < min(numbers) <= max(numbers) < _LARGEST:
+def check_numbers(recorded: Recorded) -> None:
+    """Raises ValueError for one that no column of a frame can hold."""
+    for column in (recorded["record"], recorded["seq"], recorded["p2p_seq"], recorded["created_ns"]):
+        check_range(column)
+    check_range(frame["line"] for stack in recorded["stacks"] for frame in stack)
+    check_range(count for counts in recorded["pg_status"].values() for count in counts)
+    for call in recorded["calls"]:
+        for shape in (*call["input_sizes"], *call["output_sizes"], [call["thread"]]):
+            check_range(shape if len(shape) <= _MOST_DIMENSIONS else [_LARGEST])
+
+
+def check_range(numbers: Iterable[int]) -> None:
+    if max(map(abs, numbers), default=0) >= _LARGEST:
         raise ValueError("a number is out of range")
 
 
-def _is_done(entry: Json) -> bool:
+def _is_done(entry: TorchEntry) -> bool:
     # gloo leaves the state at "scheduled"; NCCL retires an entry some time after it completes.
     return bool(entry.get("retired") or entry.get("state") == "completed")
 
 
-def _call_details(entry: Json) -> Json:
-    sizes = {name: [[int(n) for n in shape] for shape in entry.get(name) or []] for name in _CALL_FIELDS[:2]}
-    for shape in (*sizes["input_sizes"], *sizes["output_sizes"]):
-        _check_range(shape if len(shape) <= _MOST_DIMENSIONS else [_LARGEST])
-    dtypes = {name: [str(dtype) for dtype in entry.get(name) or []] for name in _CALL_FIELDS[2:4]}
+def _key(entry: TorchEntry, stack: int) -> bytes:
+    """The quickest way to something hashable. Version 2 writes equal values alike."""
+    call = entry["process_group"][0], entry["profiling_name"], stack, entry.get("pg_id"), entry.get("is_p2p")
+    sizes = entry.get("input_sizes"), entry.get("output_sizes")
+    dtypes = entry.get("input_dtypes"), entry.get("output_dtypes")
+    return marshal.dumps((call, sizes, dtypes, entry.get("timeout_ms"), entry.get("thread_id")), 2)
+
+
+def _describe(entry: TorchEntry, stack: int) -> RecordedCall:
     thread = str(entry.get("thread_id") or "")
     return {
-        **sizes,
-        **dtypes,
+        "group": str(entry["process_group"][0]),
+        "desc": str(entry["process_group"][1]),
+        "name": str(entry["profiling_name"]),
+        "input_sizes": [[int(n) for n in shape] for shape in entry.get("input_sizes") or []],
+        "output_sizes": [[int(n) for n in shape] for shape in entry.get("output_sizes") or []],
+        "input_dtypes": [str(dtype) for dtype in entry.get("input_dtypes") or []],
+        "output_dtypes": [str(dtype) for dtype in entry.get("output_dtypes") or []],
         "pg_id": str(entry.get("pg_id")),
         "timeout": float(entry.get("timeout_ms") or 0) / 1000,
         "thread": int(thread) if thread.isdecimal() and len(thread) < 19 else 0,
         "is_p2p": bool(entry.get("is_p2p")),
+        "stack": stack,
     }

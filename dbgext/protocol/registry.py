@@ -11,20 +11,23 @@ import operator
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from dbgext.protocol import procfs
 from dbgext.protocol.addresses import is_loopback
-from dbgext.protocol.collector import paused_collector
+from dbgext.protocol.collector import without_collector
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.common import ProcessRecord
+from dbgext.protocol.messages.looks import ExitNote
+from dbgext.protocol.messages.network import Endpoint, NetworkView
 from dbgext.protocol.secret import make_private
 
 VERSION = 1
 KEEP_ENDED_S = 7 * 86400
+RENEW_S = 86400
 _INDEX = "index.json"
 _MOST_UNINDEXED = 64
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}")
@@ -51,10 +54,14 @@ class Process:
     net_namespace: str = ""
     addresses: list[str] = field(default_factory=list)
     port: int = 0
-    master: list[Any] = field(default_factory=lambda: ["", 0])  # The host and port of its store.
-    trouble: Json | None = None  # Its view of the network, if it cannot reach the store: we may not reach it either.
-    exit: Json | None = None
-    reached_at: list[Any] | None = None  # Addresses and port at which this client has found it, a tunnel perhaps.
+    master: Endpoint = ("", 0)  # The host and port of its store.
+    trouble: NetworkView | None = None  # If it cannot reach the store. We may then not reach it either.
+    exit: ExitNote | None = None
+    reached_at: tuple[list[str], int] | None = None  # Where this client has found it, a tunnel perhaps.
+    renews_note: bool = False  # Its sidecar notes it again every RENEW_S, so an old file means that it has gone.
+
+    def __post_init__(self) -> None:
+        self.master = self.master[0], self.master[1]  # JSON makes a list of it.
 
     @property
     def address_label(self) -> str:
@@ -85,7 +92,7 @@ class Process:
     def endpoint(self) -> tuple[list[str], int]:
         """The addresses to try from here, and the port."""
         if self.reached_at:
-            return self.reached_at[0], self.reached_at[1]
+            return self.reached_at
         if len(self.addresses) < 2:
             return self.addresses, self.port
         loopback = list(filter(is_loopback, self.addresses))
@@ -127,15 +134,15 @@ class Registry:
         except OSError:
             return []
 
+    @without_collector
     def processes(self, job: str) -> list[Process]:
         folder = self._jobs / job
         sizes = {}
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             sizes = {entry.name: entry.stat().st_size for entry in entries if entry.name.endswith(".jsonl")}
-        with paused_collector():
-            if len(sizes) > _MOST_UNINDEXED:
-                return current_processes(_indexed_notes(folder, sizes))
-            return current_processes(note for name in sizes for note in _notes(folder / name))
+        if len(sizes) > _MOST_UNINDEXED:
+            return current_processes(_indexed_notes(folder, sizes))
+        return current_processes(note for name in sizes for note in _notes(folder / name))
 
     def processes_on(self, job: str, hosts: Iterable[str]) -> list[Process]:
         paths = {self._jobs / job / f"{safe_name(host)}.jsonl" for host in hosts}
@@ -147,16 +154,16 @@ class Registry:
             return len(list(itertools.islice((each for each in entries if each.name.endswith(".jsonl")), 2))) > 1
         return False
 
-    def prune(self) -> None:
-        """Forget the jobs that ended long ago."""
-        for job in self.names():
-            with contextlib.suppress(OSError, DbgextError):
-                files = list(self._jobs.joinpath(job).glob("*.jsonl"))
-                old = files and all(time.time() - file.stat().st_mtime > KEEP_ENDED_S for file in files)
-                if old and not any(process.may_be_alive() for process in self.processes(job)):
-                    for file in [*files, *self._jobs.joinpath(job).glob(f"{_INDEX}*")]:
-                        file.unlink()
-                    self._jobs.joinpath(job).rmdir()
+    def untouched_for(self, job: str) -> float:
+        """Seconds since any host last wrote of the job."""
+        files = self._jobs.joinpath(job).glob("*.jsonl")
+        return time.time() - max((file.stat().st_mtime for file in files), default=time.time())
+
+    def forget(self, job: str) -> None:
+        folder = self._jobs / job
+        for file in [*folder.glob("*.jsonl"), *folder.glob(f"{_INDEX}*")]:
+            file.unlink()
+        folder.rmdir()
 
 
 _FIELDS = [each.name for each in fields(Process)]
@@ -170,7 +177,7 @@ def _notes(path: Path) -> Iterable[Process]:
 def _indexed_notes(folder: Path, sizes: dict[str, int]) -> list[Process]:
     """The index is only a cache: a missing, stale or damaged one costs time and nothing else."""
     known: dict[str, list[Process]] = {}
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
         index = json.loads((folder / _INDEX).read_bytes())
         if (index["version"], index["fields"]) == (VERSION, _FIELDS):
             fresh = ((name, rows) for name, (size, rows) in index["files"].items() if sizes.get(name) == size)
@@ -189,9 +196,10 @@ def _indexed_notes(folder: Path, sizes: dict[str, int]) -> list[Process]:
     return [note for notes in known.values() for note in notes]
 
 
-def process_from(record: Json) -> Process:
+def process_from(record: ProcessRecord) -> Process:
     """Fields that a later dbgext has added are passed over."""
-    return Process(**{name: record[name] for name in _FIELDS if name in record and name != "reached_at"})
+    make = cast(Callable[..., Process], Process)
+    return make(**{name: record[name] for name in _FIELDS if name in record and name != "reached_at"})
 
 
 def current_processes(notes: Iterable[Process]) -> list[Process]:
@@ -218,7 +226,7 @@ def _parse(line: str) -> Process | None:
         if record["version"] > VERSION:
             raise DbgextError(f"The job {record['job']!r} runs a newer dbgext. Upgrade dbgext here.")
         return process_from(record)
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, LookupError):
         return None  # Being written, or damaged.
 
 
@@ -240,7 +248,9 @@ def _current(processes: list[Process]) -> list[Process]:
     attempts = {process.launch: process.attempt for process in ranks}
     ranks = [process for process in ranks if process.attempt == attempts[process.launch]]
     newest = ([process for process in ranks if process.may_be_alive()] or ranks)[-1]
-    ranks = [p for p in ranks if p.run == newest.run and (p.rank < newest.world_size or p.may_be_alive())]
+    ranks = _since_last_whole_start([process for process in ranks if process.run == newest.run])
+    newest = ([process for process in ranks if process.may_be_alive()] or ranks)[-1]
+    ranks = [process for process in ranks if process.rank < newest.world_size or process.may_be_alive()]
 
     # A name is reused. What ended before any of the present processes began is from an earlier run.
     latest_claims = {process.rank: process for process in ranks}
@@ -252,3 +262,18 @@ def _current(processes: list[Process]) -> list[Process]:
         for process in ranks
         if process.launch in launches or (process.exit["time"] if process.exit else process.started) >= began
     ]
+
+
+def _since_last_whole_start(by_start: list[Process]) -> list[Process]:
+    """Without the processes from before the last start in which every rank came.
+
+    A scheduler kills the sidecars too, so a killed run notes no exits, and from another host it looks alive for ever.
+    `survivors.py` settles a start that is not whole.
+    """
+    whole_from = present_from = 0
+    claimed: set[int] = set()
+    for index, process in enumerate(by_start):
+        claimed.add(process.rank)
+        if len(claimed) >= process.world_size > 0 and claimed.issuperset(range(process.world_size)):
+            whole_from, present_from, claimed = present_from, index + 1, set()
+    return [process for process in by_start[:whole_from] if process.is_local] + by_start[whole_from:]

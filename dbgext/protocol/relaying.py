@@ -6,16 +6,19 @@ import time
 from collections.abc import Sequence
 
 from dbgext.protocol import digests
-from dbgext.protocol.client import Client
+from dbgext.protocol.client import Client, not_understood
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.fanout import INTERRUPTED, Progress
+from dbgext.protocol.failures import INTERRUPTED, Code, Failure
+from dbgext.protocol.fanout import Progress
+from dbgext.protocol.handlers import DIGEST, ENV, HOLD, LATENESS, PING, RELAY, STATUS, Query, Reply
+from dbgext.protocol.messages.peers import RelayParams, RelayReply
 from dbgext.protocol.ranksets import pack_members, unpack_members
 from dbgext.protocol.registry import Process
-from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.protocol.replies import Answer, Check, Replies
 
 MOST_BEHIND_A_RELAY = 256
 # What a relay fails to bring is asked again, so it must do no harm when asked twice.
-_REPEATABLE = ("digest", "lateness", "status", "env", "hold")
+_REPEATABLE = {handler.name for handler in (DIGEST, LATENESS, STATUS, ENV, HOLD)}
 _PING_S = 2.0
 _CANDIDATES = 3
 _SLACK_S = 2.0
@@ -36,57 +39,67 @@ class Router:
         self._client, self._via = client, via
 
     def ask(
-        self, processes: Sequence[Process], handler: str, params: Json, timeout: float, progress: Progress | None = None
-    ) -> Replies:
+        self,
+        processes: Sequence[Process],
+        query: Query[Reply],
+        timeout: float,
+        progress: Progress | None = None,
+    ) -> Replies[Reply]:
         began = time.monotonic()
         if self._via and processes:
-            replies = self._through_one_port(self._via, processes, handler, params, timeout)
-        elif handler in _REPEATABLE and len(processes) > most_direct():
-            replies = self._through_relays(processes, handler, params, timeout, progress)
+            replies = self._through_one_port(self._via, processes, query, timeout)
+        elif query.name in _REPEATABLE and len(processes) > most_direct():
+            replies = self._through_relays(processes, query, timeout, progress)
         else:
-            replies = self._client.ask(processes, handler, params, timeout, progress)
+            replies = self._client.ask(processes, query, timeout, progress)
         replies.span = time.monotonic() - began
         return replies
 
     def _through_one_port(
-        self, via: Process, processes: Sequence[Process], handler: str, params: Json, timeout: float
-    ) -> Replies:
-        order, patience = _order(processes, handler, params, timeout), timeout + _SLACK_S
+        self, via: Process, processes: Sequence[Process], query: Query[Reply], timeout: float
+    ) -> Replies[Reply]:
+        order, patience = _order(processes, query, timeout), timeout + _SLACK_S
         if len(processes) > most_direct():  # It needs relays of its own, and time to route around them.
             order["hosts"], patience = None, 2 * patience + (_CANDIDATES + 1) * _PING_S
-        carried = self._client.ask([via], "relay", order, patience)
-        replies = Replies(refusals=carried.refusals, interrupted=carried.interrupted)
+        carried = self._client.ask([via], RELAY(order), patience)
+        replies: Replies[Reply] = Replies(refusals=carried.refusals, interrupted=carried.interrupted)
         for answer in carried.answers:
-            take(replies, answer)
-        why = f"the --via rank {via.rank} failed: {carried.failures.get(via.rank, 'it does not know this rank')}"
+            take(replies, answer, query.reply, self._client.check)
+        cause = carried.failures.get(via.rank, Failure(Code.NOT_REGISTERED, "it does not know this rank"))
+        why = Failure(Code.UNREACHABLE, f"the --via rank {via.rank} failed: {cause}")
         replies.failures |= {p.rank: INTERRUPTED if carried.interrupted else why for p in _lacking(processes, replies)}
         return replies
 
     def _through_relays(
-        self, processes: Sequence[Process], handler: str, params: Json, timeout: float, progress: Progress | None
-    ) -> Replies:
-        replies = Replies()
+        self,
+        processes: Sequence[Process],
+        query: Query[Reply],
+        timeout: float,
+        progress: Progress | None,
+    ) -> Replies[Reply]:
+        replies: Replies[Reply] = Replies()
         relays = self._choose_relays(_subtrees(processes), min(timeout, _PING_S), replies)
-        orders = [_order(subtree, handler, params, timeout) for _, subtree in relays]
+        orders = [_order(subtree, query, timeout) for _, subtree in relays]
         shown = progress and (lambda done, total: progress(len(processes) * done // total, len(processes)))
-        carried = self._client.ask([relay for relay, _ in relays], "relay", orders, timeout + _SLACK_S, shown)
+        any_order = RELAY(_order([], query, timeout))
+        carried = self._client.ask([relay for relay, _ in relays], any_order, timeout + _SLACK_S, shown, orders)
         replies.interrupted |= carried.interrupted
         for answer in carried.answers:
-            take(replies, answer)
+            take(replies, answer, query.reply, self._client.check)
         # A relay may be dead, cut off, or too old to know a rank. Only our own try can show that a rank is silent.
         replies.failures, replies.refusals = {}, 0
         if lacking := _lacking(processes, replies):
-            self._ask_again(lacking, handler, params, timeout, replies, progress)
+            self._ask_again(lacking, query, timeout, replies, progress)
         return replies
 
     def _choose_relays(
-        self, subtrees: list[list[Process]], timeout: float, replies: Replies
+        self, subtrees: list[list[Process]], timeout: float, replies: Replies[Reply]
     ) -> list[tuple[Process, list[Process]]]:
         """For each subtree a sidecar that answers now, so that a silent one costs a ping and not a whole timeout."""
         chosen = []
         for attempt in range(_CANDIDATES):
             tried = [(subtree[len(subtree) * attempt // _CANDIDATES], subtree) for subtree in subtrees]
-            pings = self._client.ask([relay for relay, _ in tried], "ping", {}, timeout)
+            pings = self._client.ask([relay for relay, _ in tried], PING({}), timeout)
             if pings.interrupted:
                 replies.interrupted = True
                 return []
@@ -98,65 +111,65 @@ class Router:
     def _ask_again(
         self,
         processes: list[Process],
-        handler: str,
-        params: Json,
+        query: Query[Reply],
         timeout: float,
-        replies: Replies,
+        replies: Replies[Reply],
         progress: Progress | None,
     ) -> None:
         if not replies.interrupted:
-            pings = self._client.ask(processes, "ping", {}, min(timeout, _PING_S), progress)
+            pings = self._client.ask(processes, PING({}), min(timeout, _PING_S), progress)
             there = {(answer.host, answer.pid) for answer in pings.answers}
-            pings.answers = []
-            replies.add(pings)
+            replies.add(pings.with_answers([]))
             processes = [process for process in processes if (process.host, process.pid) in there]
         if replies.interrupted:
             replies.failures |= {process.rank: INTERRUPTED for process in processes}
         else:
-            replies.add(self._client.ask(processes, handler, params, timeout, progress))
+            replies.add(self._client.ask(processes, query, timeout, progress))
 
 
-def pack(replies: Replies) -> Json:
-    """What a relay answers."""
+def pack(replies: Replies[Reply]) -> RelayReply:
     by_reason: dict[str, list[int]] = {}
-    for rank, reason in replies.failures.items():
-        by_reason.setdefault(reason, []).append(int(rank))
+    for rank, failure in replies.failures.items():
+        by_reason.setdefault(failure.text, []).append(int(rank))
     return {
-        "answers": replies.answers,
+        "answers": [answer.packed() for answer in replies.answers],
         "merged": {fact: pack_members(sorted(ranks)) for fact, ranks in replies.facts.items()},
         "lags": digests.latest(replies.lags),
         "digested": pack_members(sorted(replies.digested)),
         "failures": {reason: pack_members(sorted(ranks)) for reason, ranks in by_reason.items()},
+        "codes": {failure.text: failure.code for failure in replies.failures.values()},
         "refusals": replies.refusals,
     }
 
 
-def take(replies: Replies, relay: Answer) -> None:
+def take(replies: Replies[Reply], relay: Answer[RelayReply], kind: type[Reply], check: Check) -> None:
     """Add what a relay has answered."""
-    body = relay.body
-    taken = Replies(refusals=body["refusals"], digested=list(unpack_members(body["digested"])))
-    taken.answers = [
-        Answer(rank, host, pid, content, offset + relay.clock_offset, error + relay.clock_error)
-        for rank, host, pid, content, offset, error in body["answers"]
-    ]
+    body, codes = relay.body, relay.body.get("codes", {})
+    taken: Replies[Reply] = Replies(refusals=body["refusals"], digested=list(unpack_members(body["digested"])))
     taken.facts = {fact: list(unpack_members(ranks)) for fact, ranks in body["merged"].items()}
     taken.lags = [(late - relay.clock_offset - relay.clock_error, own, rank) for late, own, rank in body["lags"]]
-    taken.failures = {rank: why for why, ranks in body["failures"].items() for rank in unpack_members(ranks)}
+    for reason, ranks in body["failures"].items():
+        taken.failures |= dict.fromkeys(unpack_members(ranks), Failure(Code(codes.get(reason)), reason))
+    for rank, host, pid, content, offset, error in body["answers"]:
+        clock = offset + relay.clock_offset, error + relay.clock_error
+        try:
+            taken.answers.append(Answer(rank, host, pid, check(content, kind), *clock))
+        except ValueError as problem:
+            taken.failures[rank] = not_understood(problem)
     replies.add(taken)
 
 
-def _order(processes: Sequence[Process], handler: str, params: Json, timeout: float) -> Json:
-    """It names ranks and hosts, never addresses: the relay finds those among its own job's."""
+def _order(processes: Sequence[Process], query: Query[Reply], timeout: float) -> RelayParams:
     return {
-        "handler": handler,
-        "params": params,
+        "handler": query.name,
+        "params": query.params,
         "each_timeout": timeout,
         "ranks": pack_members(sorted({process.rank for process in processes})),
         "hosts": list(dict.fromkeys(process.host for process in processes)),
     }
 
 
-def _lacking(processes: Sequence[Process], replies: Replies) -> list[Process]:
+def _lacking(processes: Sequence[Process], replies: Replies[Reply]) -> list[Process]:
     accounted = {*replies.digested, *replies.failures, *(answer.rank for answer in replies.answers)}
     return [process for process in processes if process.rank not in accounted]
 

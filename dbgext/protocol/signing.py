@@ -3,7 +3,8 @@
 import hashlib
 import hmac
 import json
-from typing import Any
+
+from dbgext.protocol.messages.common import Envelope
 
 VERSION = 1
 LIFETIME_S = 60.0
@@ -20,23 +21,24 @@ def reply_context(status: int, nonce: str) -> str:
     return f"reply {status} {nonce}"
 
 
-def seal(secret: bytes, context: str, envelope: dict[str, Any], body: bytes) -> dict[str, str]:
+def seal(secret: bytes, context: str, envelope: Envelope, body: bytes) -> dict[str, str]:
     """The headers that vouch for a message."""
-    text = json.dumps({"version": VERSION, **envelope, "sha256": hashlib.sha256(body).hexdigest()})
+    sealed: Envelope = {"version": VERSION, **envelope, "sha256": hashlib.sha256(body).hexdigest()}
+    text = json.dumps(sealed)
     return {ENVELOPE_HEADER: text, SIGNATURE_HEADER: _signature(secret, context, text)}
 
 
-def unseal(secret: bytes, context: str, headers: dict[str, str]) -> dict[str, Any] | None:
+def unseal(secret: bytes, context: str, headers: dict[str, str]) -> Envelope | None:
     """The envelope, if a holder of the secret signed it. Nothing is parsed before that is known."""
     text = headers.get(ENVELOPE_HEADER, "")
     if not hmac.compare_digest(headers.get(SIGNATURE_HEADER, "").encode(), _signature(secret, context, text).encode()):
         return None
-    envelope: dict[str, Any] = json.loads(text)
+    envelope: Envelope = json.loads(text)
     return envelope
 
 
-def covers(envelope: dict[str, Any], body: bytes) -> bool:
-    return bool(envelope.get("sha256") == hashlib.sha256(body).hexdigest())
+def covers(envelope: Envelope, body: bytes) -> bool:
+    return envelope.get("sha256") == hashlib.sha256(body).hexdigest()
 
 
 def _signature(secret: bytes, context: str, text: str) -> str:

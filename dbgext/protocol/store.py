@@ -11,8 +11,8 @@ import struct
 import time
 from collections.abc import Iterable, Iterator
 
+from dbgext.protocol.messages.network import StoreParams, StoreReply
 from dbgext.protocol.redaction import redact
-from dbgext.protocol.replies import Json
 
 MAX_KEYS = 1_000_000
 MAX_VALUES = 2000
@@ -100,14 +100,18 @@ def probe(addresses: list[str], port: int, timeout: float) -> str:
         return error.how if addresses else "unresolved"
 
 
-def read_all(addresses: list[str], port: int, timeout: float, containing: str = "", most: int = MAX_VALUES) -> Json:
+def read_all(addresses: list[str], port: int, timeout: float, params: StoreParams) -> StoreReply:
     """The keys that contain some text, the first values, and the ranks that have left their address in the store."""
+    containing, most = params.get("filter", ""), params.get("most", MAX_VALUES)
     with open_store(addresses, port, timeout) as store:
         names = {key: key.decode(errors="replace").removeprefix("/") for key in sorted(store.keys())}
         chosen = [key for key, name in names.items() if containing in name]
         values = zip(chosen[:most], store.values(chosen[:most]), strict=True)
-        items = [[names[key], _show(names[key], value), len(value)] for key, value in values]
-    return {"items": items, "count": len(chosen), "joined": joined_ranks(names.values())}
+        return {
+            "items": [(names[key], _show(names[key], value), len(value)) for key, value in values],
+            "count": len(chosen),
+            "joined": joined_ranks(names.values()),
+        }
 
 
 def joined_ranks(keys: Iterable[str]) -> list[int]:

@@ -6,29 +6,31 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.console import Group
 
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Failures, Json
-from dbgext.protocol.text import printable
-from dbgext.views import common, markup
+from dbgext.protocol.failures import Code, Failures
+from dbgext.views import common, markup, terminal
+from dbgext.views.terminal import Block
 
 
 class Result:
     """Shows as HTML in a notebook and as text elsewhere. Both are static, and survive saving the notebook."""
 
     def __init__(self, failures: Failures, notes: Mapping[str, list[int]] | None = None) -> None:
-        self.failures = failures
+        self.failures = {subject: failure.text for subject, failure in failures.items()}
+        self.is_interrupted = any(failure.code == Code.INTERRUPTED for failure in failures.values())
+        self._failures = failures
         self._notes = notes or {}
 
     @cached_property
     def df(self) -> pd.DataFrame:
         return self._table()
 
-    def to_dict(self) -> Json:
+    def to_dict(self) -> dict[str, object]:
         """What `--json` prints."""
         failures = {str(subject): reason for subject, reason in self.failures.items()}
         return {"rows": plain(self.df.to_dict("records")), "failures": failures}
@@ -37,7 +39,13 @@ class Result:
         return json.dumps(self.to_dict())
 
     def __repr__(self) -> str:
-        return printable("\n\n".join(filter(None, [self._text(), "\n".join(self._remarks())])))
+        return terminal.plain(self._all_blocks())
+
+    def __rich__(self) -> Group:
+        return terminal.group(self._all_blocks())
+
+    def _all_blocks(self) -> list[Block]:
+        return [*self._blocks(), terminal.styled("\n".join(self._remarks()), terminal.REMARK)]
 
     def _repr_html_(self) -> str | None:
         return markup.styled(self.bare_html())
@@ -47,16 +55,16 @@ class Result:
         return self._html() + markup.render("remarks", remarks=self._remarks())
 
     def _remarks(self) -> list[str]:
-        return common.remarks(self.failures, self._notes)
+        return common.remarks(self._failures, self._notes)
 
     def _table(self) -> pd.DataFrame:
         raise NotImplementedError
 
-    def _text(self) -> str:
+    def _blocks(self) -> list[Block]:
         raise NotImplementedError
 
     def _html(self) -> str:
-        return markup.render("text", text=self._text())
+        return markup.render("text", text=terminal.plain(self._blocks()))
 
 
 class Table(Result):
@@ -75,16 +83,15 @@ class Table(Result):
         self.df = table
         self._headline, self._header, self._rows, self._odd = headline, header, rows, odd
 
-    def _text(self) -> str:
-        return "\n\n".join(
-            filter(None, [self._headline, common.table_text(self._header, self._rows) if self._rows else ""])
-        )
+    def _blocks(self) -> list[Block]:
+        rows = terminal.table(self._header, self._rows, self._odd) if self._rows else ""
+        return [terminal.styled(self._headline, terminal.HEADLINE), rows]
 
     def _html(self) -> str:
         return common.table_html(self._header, self._rows, self._headline, self._odd)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """As strict JSON has it: no NaN, and no types of numpy or pandas."""
     if isinstance(value, np.generic):
         value = value.item()

@@ -1,23 +1,26 @@
 """The results of `store`, `env` and `net`."""
 
-import contextlib
 import json
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from dbgext.analysis.differences import settings
-from dbgext.analysis.explain.network import Network
-from dbgext.protocol.errors import DbgextError
+from dbgext.analysis.hangs.network import Network
+from dbgext.protocol.failures import Failures
+from dbgext.protocol.messages.network import EnvReply, StoreReply
 from dbgext.protocol.ranksets import format_ranks, name_ranks
-from dbgext.protocol.replies import Failures, Json, Replies
+from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import one_line
 from dbgext.results.base import Result, Table
 from dbgext.tables.network import setup_table
 from dbgext.views import network as view
 from dbgext.views.heatmap import plotly_bundle
+from dbgext.views.terminal import Block
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 _MOST_ROWS = 40
 
@@ -25,7 +28,7 @@ _MOST_ROWS = 40
 class StoreContents(Table):
     """`joined` lists the ranks that have reached the store."""
 
-    def __init__(self, contents: Json, connected: set[int], world_size: int) -> None:
+    def __init__(self, contents: StoreReply, connected: set[int], world_size: int) -> None:
         table = pd.DataFrame(contents["items"], columns=["key", "value", "bytes"])
         self.joined = sorted({*contents["joined"], *connected})
         headline = f"Joined: {name_ranks(self.joined)}." if self.joined else "No rank is seen to have joined."
@@ -41,26 +44,11 @@ class StoreContents(Table):
             table, {}, headline, ("key", "value"), table[["key", "value"]].head(_MOST_ROWS).to_numpy().tolist()
         )
 
-    def to_dict(self) -> Json:
+    def to_dict(self) -> dict[str, object]:
         return super().to_dict() | {"joined": self.joined}
 
 
-def read_store(ask: Callable[[str, Json, list[int] | None], Replies], containing: str) -> StoreContents:
-    """Through the first rank that can read it. A rank with a connection to the store has joined, key or not."""
-    connected: set[int] = set()
-    readers = [0]
-    with contextlib.suppress(DbgextError):  # Only sidecars know of connections.
-        seen = ask("network", {}, None)
-        views = {answer.rank: answer.body["network"] for answer in seen.answers if answer.body.get("network")}
-        connected = {rank for rank, each in views.items() if each["has_store"]}
-        readers = sorted(views, key=lambda rank: (rank in seen.failures, views[rank]["store"] != "ok"))[:1] or [0]
-    replies = ask("store", {"filter": containing}, readers)
-    if not replies.answers:
-        raise DbgextError(f"Rank {readers[0]} was asked for the store, but {replies.failures[readers[0]]}.")
-    return StoreContents(replies.answers[0].body, connected, replies.world_size)
-
-
-def settings_result(replies: Replies, failures: Failures, show_all: bool) -> Table:
+def settings_result(replies: Replies[EnvReply], show_all: bool) -> Table:
     table = settings.compare(setup_table(replies))
     cells, odd = [], []
     for name, setting in table[table["differs"] | show_all].groupby("name", sort=False):
@@ -70,9 +58,17 @@ def settings_result(replies: Replies, failures: Failures, show_all: bool) -> Tab
             odd.append(bool(setting["differs"].iloc[0]) and len(ranks) < len(sides[-1][1]))
     differing = list(dict.fromkeys(table.loc[table["differs"], "name"]))
     same = table["name"].nunique() - len(differing)
-    headline = f"The ranks differ in {', '.join(differing[:8])}." if differing else "The ranks are set up alike."
-    headline += "" if show_all else f" The {same} other settings are in .df, and --all shows them."
-    return Table(table, failures, one_line(headline, 400), ("setting", "ranks", "value"), cells, odd)
+    answered = {answer.rank for answer in replies.answers}
+    if differing:
+        headline = f"The ranks differ in {', '.join(differing[:8])}."
+    elif not answered:
+        headline = "No rank gave its set-up."
+    elif replies.failures:
+        headline = f"Only {name_ranks(answered)} answered{', and they are set up alike' * (len(answered) > 1)}."
+    else:
+        headline = "The ranks are set up alike."
+    headline += "" if show_all or not answered else f" The {same} other settings are in .df, and --all shows them."
+    return Table(table, replies.failures, one_line(headline, 400), ("setting", "ranks", "value"), cells, odd)
 
 
 class Reachability(Result):
@@ -83,10 +79,10 @@ class Reachability(Result):
         self._network, self.connections = network, network.stuck
 
     @cached_property
-    def figure(self) -> Any:
-        return view.as_figure(self._network)
+    def figure(self) -> "Figure":
+        return view.as_figure(self._network, is_whole=not self.failures)
 
-    def to_dict(self) -> Json:
+    def to_dict(self) -> dict[str, object]:
         return super().to_dict() | {"connections": json.loads(self.connections.to_json(orient="records"))}
 
     def _table(self) -> pd.DataFrame:
@@ -102,9 +98,9 @@ class Reachability(Result):
         direct = own[own["store"] != "none"][self._network.probes.columns].drop_duplicates()
         return pd.DataFrame([*direct.to_numpy(), *self._network.probes.to_numpy()], columns=direct.columns)
 
-    def _text(self) -> str:
-        return view.as_text(self._network)
+    def _blocks(self) -> list[Block]:
+        return view.as_blocks(self._network, is_whole=not self.failures)
 
-    def _repr_mimebundle_(self, **_: object) -> Json:
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
         has_pairs = len(self._network.hosts) > 1  # One host makes no picture.
         return plotly_bundle(self.figure) if has_pairs else {}

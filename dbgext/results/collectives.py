@@ -5,11 +5,12 @@ from functools import cached_property
 import pandas as pd
 
 from dbgext.analysis.differences import alignment
+from dbgext.protocol.failures import Failures
 from dbgext.protocol.places import Frame, own_frame
-from dbgext.protocol.replies import Failures
 from dbgext.results.base import Result, Table
 from dbgext.tables.look import Look
 from dbgext.views import collectives as view
+from dbgext.views.terminal import Block
 
 _RAW_ROWS = 20
 _SUMMARISED = "only a digest was read, and .df has few of its entries. Name ranks with --ranks for all"
@@ -46,8 +47,8 @@ class Collectives(Result):
         )
         return table.sort_values(["group", "seq", "rank"], kind="stable").reset_index(drop=True)
 
-    def _text(self) -> str:
-        return view.as_text(self._look, *self._around_trouble)
+    def _blocks(self) -> list[Block]:
+        return view.as_blocks(self._look, *self._around_trouble)
 
     def _html(self) -> str:
         return view.as_html(self._look, *self._around_trouble)
@@ -65,6 +66,8 @@ def raw_result(table: pd.DataFrame, failures: Failures) -> Table:
         "retired",
     )
     header = [name for name in wanted if name in table]
+    if table.empty and failures:
+        return Table(table, failures, "No rank gave an entry of its recorder.", (), ())
     newest = (
         table.groupby("rank").tail(max(_RAW_ROWS // table["rank"].nunique(), 1)).head(_RAW_ROWS)
         if len(table)

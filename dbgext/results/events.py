@@ -10,13 +10,14 @@ from dbgext.protocol.text import printable
 from dbgext.results.base import Result
 from dbgext.results.verdict import Verdict
 from dbgext.views import markup
+from dbgext.views.terminal import Block
 
 _MOST_SHOWN = 20
 
 
 @dataclass
 class Event:
-    kind: str  # watching, hung, saved, recovered, restarted, ended, lost, problem or stopped
+    kind: str  # watching, hung, paused, saved, recovered, restarted, ended, lost, problem or stopped
     job: str
     text: str
     verdict: Verdict | None = None
@@ -58,7 +59,10 @@ class Events(Result):
         ]
         return pd.DataFrame(rows, columns=["time", "event", "summary", "snapshot"])
 
-    def _text(self) -> str:
+    def _blocks(self) -> list[Block]:
+        return [self._headline()]
+
+    def _headline(self) -> str:
         count = len(self.verdicts)
         hangs = {0: "no hang", 1: "1 hang"}.get(count, f"{count} hangs")
         if self.is_active:
@@ -67,4 +71,4 @@ class Events(Result):
 
     def _html(self) -> str:
         latest = self.verdicts[-1]._html() if self.verdicts else ""
-        return markup.render("events", headline=self._text(), events=self._events[-_MOST_SHOWN:], latest=latest)
+        return markup.render("events", headline=self._headline(), events=self._events[-_MOST_SHOWN:], latest=latest)

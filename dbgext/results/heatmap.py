@@ -2,15 +2,19 @@
 
 import os
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from dbgext.analysis.differences.heatmap import Grid
-from dbgext.protocol.replies import Failures, Json
+from dbgext.protocol.failures import Failures
 from dbgext.results.base import Result, write_file
 from dbgext.views import heatmap as view
 from dbgext.views import heatmap_table, markup
+from dbgext.views.terminal import Block
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 
 class Heatmap(Result):
@@ -20,7 +24,7 @@ class Heatmap(Result):
         self._saved_as = ""
 
     @cached_property
-    def figure(self) -> Any:
+    def figure(self) -> "Figure":
         """The plotly figure."""
         return view.as_figure(self._grid, self._title)
 
@@ -48,9 +52,9 @@ class Heatmap(Result):
     def _table(self) -> pd.DataFrame:
         return self._grid.table()
 
-    def _text(self) -> str:
-        return view.as_text(self._grid, self._title) + (self._saved_as and f"\n\nWrote {self._saved_as}")
+    def _blocks(self) -> list[Block]:
+        return [*view.as_blocks(self._grid, self._title), self._saved_as and f"Wrote {self._saved_as}"]
 
-    def _repr_mimebundle_(self, **_: object) -> Json:
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
         # Front ends that cannot draw plotly fall back on the table.
         return view.plotly_bundle(self.figure) if self._grid.columns else {}

@@ -3,7 +3,7 @@
 import os
 import zlib
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import pandas as pd
@@ -11,16 +11,20 @@ import pandas as pd
 from dbgext.analysis.speed import breakdown, operators
 from dbgext.analysis.speed.breakdown import RankTrace, Timeline
 from dbgext.analysis.speed.hot_lines import least_waiting
-from dbgext.gathering.traces import Recording
+from dbgext.analysis.speed.recording import Recording
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks
-from dbgext.protocol.replies import Json
+from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks, select_ranks
 from dbgext.results.base import Result, Table, plain, write_file
-from dbgext.sources.base import select_ranks
-from dbgext.views import common, timeline
+from dbgext.views import common, terminal, timeline
 from dbgext.views import profile as view
 from dbgext.views.merged_trace import merge
 from dbgext.views.surroundings import in_kernel
+from dbgext.views.terminal import Block
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+    from dbgext.views.perfetto_button import PerfettoButton
 
 PERFETTO_VARIABLE = "DBGEXT_PERFETTO_URL"
 _PUBLIC_PERFETTO = "https://ui.perfetto.dev"
@@ -67,12 +71,12 @@ class Profile(Result):
         return least_waiting(self.breakdown.set_index("rank")["collective_pct"] / 100)
 
     @cached_property
-    def timeline(self) -> Any:
+    def timeline(self) -> "Figure":
         """A plotly figure of what each rank does over time."""
         return timeline.as_figure(breakdown.timeline(self._traces, 4000))
 
     @property
-    def figure(self) -> Any:
+    def figure(self) -> "Figure":
         return self.timeline
 
     def compare(self, other: "Profile | Ranks", to: Ranks | None = None) -> Table:
@@ -93,7 +97,7 @@ class Profile(Result):
             raise DbgextError("One side of the comparison has no trace. Profile more ranks, or see `.failures`.")
         table = operators.compare(before, after)
         title, section = view.comparison(table, *names)
-        failures = (other.failures if isinstance(other, Profile) else {}) | self.failures
+        failures = (other._failures if isinstance(other, Profile) else {}) | self._failures
         return Table(table, failures, title, *section)
 
     def _select(self, ranks: Ranks) -> list[RankTrace]:
@@ -107,7 +111,7 @@ class Profile(Result):
         content = self._gzipped() if os.fspath(path).endswith(".gz") else b"".join(merge(self._recording))
         self._saved_as = str(write_file(path, content))
 
-    def perfetto(self, url: str | None = None) -> Any:
+    def perfetto(self, url: str | None = None) -> "PerfettoButton":
         """The button that opens the merged trace in Perfetto."""
         from dbgext.views.perfetto_button import PerfettoButton
 
@@ -117,8 +121,8 @@ class Profile(Result):
         packer = zlib.compressobj(3, wbits=31)
         return b"".join([*map(packer.compress, merge(self._recording)), packer.flush()])
 
-    def to_dict(self) -> Json:
-        summary = {"slow": self.slow, "breakdown": plain(self.breakdown.to_dict("records"))}
+    def to_dict(self) -> dict[str, object]:
+        summary: dict[str, object] = {"slow": self.slow, "breakdown": plain(self.breakdown.to_dict("records"))}
         return summary | {"alignment": self.alignment} | super().to_dict()
 
     def _table(self) -> pd.DataFrame:
@@ -149,12 +153,12 @@ class Profile(Result):
         more = f"All {len(self._traces)} ranks are in .breakdown and .operators." * (len(self._traces) > _MOST_COLUMNS)
         return " ".join(filter(None, [more, self.alignment, self._saved_as and f"Wrote {self._saved_as}"]))
 
-    def _text(self) -> str:
-        parts = [view.headline(self.breakdown, self.slow, self.operators)]
-        if self._traces:
-            shares, over_time, top = self._parts(80)
-            parts += [shares.text(), timeline.as_text(over_time), top.text(), self._footer()]
-        return "\n\n".join(filter(None, parts))
+    def _blocks(self) -> list[Block]:
+        headline = terminal.styled(view.headline(self.breakdown, self.slow, self.operators), terminal.HEADLINE)
+        if not self._traces:
+            return [headline]
+        shares, over_time, top = self._parts(80)
+        return [headline, shares.block(), timeline.as_text(over_time), top.block(), self._footer()]
 
     def _html(self) -> str:
         html = common.table_html((), (), view.headline(self.breakdown, self.slow, self.operators))

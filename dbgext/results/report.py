@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from collections.abc import Callable
 
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
@@ -20,14 +19,8 @@ def check_name(path: str | os.PathLike[str]) -> None:
         raise DbgextError(f"Cannot tell the kind of report from {os.fspath(path)!r}. End its name in .html or .md.")
 
 
-def write(path: str | os.PathLike[str], job: str, verdict: Verdict, verbs: dict[str, Callable[[], Result]]) -> None:
-    """A verb that the source lacks, as dumps lack stacks, gets no section."""
-    sections: Sections = {"Verdict": verdict}
-    for title, verb in verbs.items():
-        try:
-            sections[title] = verb()
-        except DbgextError:
-            continue
+def write(path: str | os.PathLike[str], job: str, verdict: Verdict, evidence: Sections) -> None:
+    sections: Sections = {"Verdict": verdict, **evidence}
     written = f"Written by dbgext {__version__} on {time.strftime('%Y-%m-%d at %H:%M:%S %z')}."
     page = _as_markdown if os.fspath(path).lower().endswith(".md") else _as_html
     verdict.saved_as = str(write_file(path, page(one_line(job), written, sections).encode()))

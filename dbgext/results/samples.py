@@ -9,14 +9,15 @@ from dbgext.analysis.explain.findings import sentence, verb
 from dbgext.analysis.speed.flames import flame_tree
 from dbgext.analysis.speed.hot_lines import MIN_EXCESS, HotLine, hot_lines, is_waiting, least_waiting
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.ranksets import name_ranks
+from dbgext.protocol.messages.measurements import SampleReply
+from dbgext.protocol.ranksets import name_ranks, select_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import one_line
 from dbgext.results.base import Result, write_file
-from dbgext.sources.base import select_ranks
 from dbgext.tables.measurements import sample_table
-from dbgext.views import common, flames
+from dbgext.views import common, flames, terminal
 from dbgext.views.profile import Section
+from dbgext.views.terminal import Block
 
 _MOST_LINES = 6
 
@@ -31,8 +32,8 @@ class FlameGraph(Result):
         title = name_ranks(drawn).capitalize() + (f" against {name_ranks(others)}." if others else ".")
         self._drawing = flame_tree(samples, set(drawn)), title, bool(others)
 
-    def _text(self) -> str:
-        return flames.as_text(*self._drawing)
+    def _blocks(self) -> list[Block]:
+        return [flames.as_text(*self._drawing)]
 
     def _html(self) -> str:
         return flames.as_html(*self._drawing)
@@ -41,7 +42,7 @@ class FlameGraph(Result):
 class Samples(Result):
     """`.df` has a row for each distinct stack of each thread, with the user's innermost frame in columns of its own."""
 
-    def __init__(self, replies: Replies, slow: list[int] | None, all_threads: bool) -> None:
+    def __init__(self, replies: Replies[SampleReply], slow: list[int] | None, all_threads: bool) -> None:
         super().__init__(replies.failures)
         self.df = table = sample_table(replies)
         self._main = table[table["main"]]
@@ -101,12 +102,12 @@ class Samples(Result):
             (*sides, "where", "code"), cells, [bool(self.slow) and line.excess >= MIN_EXCESS for line in lines]
         )
 
-    def _text(self) -> str:
+    def _blocks(self) -> list[Block]:
+        headline = terminal.styled(self._headline(), terminal.HEADLINE)
         if not self._lines:
-            return self._headline()
+            return [headline]
         graph = self.differential if self.slow else self.flamegraph
-        parts = [self._headline(), self._section().text(), graph._text(), self._saved_as and f"Wrote {self._saved_as}"]
-        return "\n\n".join(filter(None, parts))
+        return [headline, self._section().block(), *graph._blocks(), self._saved_as and f"Wrote {self._saved_as}"]
 
     def _html(self) -> str:
         html = common.table_html((), (), self._headline())

@@ -5,16 +5,18 @@ from functools import cached_property
 import pandas as pd
 
 from dbgext.analysis.differences import stack_tree
+from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
 from dbgext.results.base import Result
 from dbgext.tables import ranks, stacks
 from dbgext.tables.likeness import Likeness
 from dbgext.views import stacks as view
+from dbgext.views.terminal import Block
 
 
 class Stacks(Result):
-    def __init__(self, replies: Replies, all_threads: bool, native: bool) -> None:
-        super().__init__(ranks.failures(replies, "stacks"), stacks.notes(replies))
+    def __init__(self, replies: Replies[LookReply], all_threads: bool, native: bool) -> None:
+        super().__init__(ranks.lacking(replies, "stacks"), stacks.notes(replies))
         threads = stacks.thread_table(replies)
         # On a device, backward runs on a thread that Python did not start.
         is_training = threads["main"] | threads["holds_gil"] | threads["thread"].astype(str).str.startswith("native-")
@@ -33,8 +35,8 @@ class Stacks(Result):
     def _table(self) -> pd.DataFrame:
         return stacks.frame_table(self._likeness.copied(self._threads))
 
-    def _text(self) -> str:
-        return view.as_text(*self._merged, unfold=self._native)
+    def _blocks(self) -> list[Block]:
+        return view.as_blocks(*self._merged, unfold=self._native)
 
     def _html(self) -> str:
         return view.as_html(*self._merged)

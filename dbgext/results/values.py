@@ -1,20 +1,21 @@
 """The results of `eval`, and of `pdb --command`."""
 
-from typing import Any
-
 import pandas as pd
 
+from dbgext.protocol.failures import Code, Failure, Failures
+from dbgext.protocol.messages.code import ValueReply
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.results.base import Result, Table
+from dbgext.views.terminal import Block
 
 _MOST_ROWS = 32
 
 
-def values_result(replies: Replies, spread: bool = False) -> Table:
+def values_result(replies: Replies[ValueReply], spread: bool = False) -> Table:
     """With `spread`, the keys of a dict become columns too."""
     records = [(a.rank, a.body.get("value"), a.body.get("error"), a.body.get("printed", "")) for a in replies.answers]
-    records += [(rank, None, reason, "") for rank, reason in replies.failures.items() if isinstance(rank, int)]
+    records += [(rank, None, failure.text, "") for rank, failure in replies.failures.items() if isinstance(rank, int)]
     records.sort(key=lambda record: record[0])
     table = pd.DataFrame(records, columns=["rank", "value", "error", "printed"], dtype=object).astype({"rank": int})
     if len({type(value) for _, value, _, _ in records}) == 1:
@@ -31,7 +32,9 @@ def values_result(replies: Replies, spread: bool = False) -> Table:
     groups = sorted(alike.items(), key=lambda item: len(item[1]))
     most = len(groups[-1][1])
     odd = [rank for _, ranks in groups if len(ranks) < most for rank in ranks]
-    if len(groups) == 1:
+    if not replies.answers:
+        headline = "No rank gave a value."
+    elif len(groups) == 1:
         headline = f"The same on {name_ranks(groups[0][1])}."
     elif odd and len(groups[-2][1]) < most:
         headline = f"{name_ranks(odd).capitalize()} {'differs' if len(odd) == 1 else 'differ'} from the rest."
@@ -39,12 +42,12 @@ def values_result(replies: Replies, spread: bool = False) -> Table:
         headline = f"{len(groups):,} different values."
     shown = groups if len(groups) <= _MOST_ROWS else groups[: _MOST_ROWS - 1] + groups[-1:]
     cells = [(format_ranks(ranks, most=6), text) for text, ranks in shown]
-    result = _Values(table, {}, headline, ("ranks", "value"), cells, [len(ranks) < most for _, ranks in shown])
-    result.failures = {rank: error for rank, _, error, _ in records if error}
-    return result
+    raised: Failures = {a.rank: Failure(Code.RAISED, error) for a in replies.answers if (error := a.body.get("error"))}
+    failures = dict(sorted((raised | replies.failures).items()))
+    return _Values(table, failures, headline, ("ranks", "value"), cells, [len(ranks) < most for _, ranks in shown])
 
 
-def _show(value: Any) -> str:
+def _show(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 1000 else f"{text[:1000]}… [cut: more is in .df]"
 
@@ -64,7 +67,6 @@ class Transcript(Result):
             [(self._rank, *exchange) for exchange in self._exchanges], columns=["rank", "command", "output"]
         )
 
-    def _text(self) -> str:
-        return "".join(
-            f"(Pdb) {command}\n{output}" if command else output for command, output in self._exchanges
-        ).rstrip()
+    def _blocks(self) -> list[Block]:
+        exchanges = (f"(Pdb) {command}\n{output}" if command else output for command, output in self._exchanges)
+        return ["".join(exchanges).rstrip()]

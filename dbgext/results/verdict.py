@@ -4,13 +4,12 @@ import re
 
 import pandas as pd
 
-from dbgext.analysis.verdict import Judgement
-from dbgext.protocol.replies import Failures, Json
-from dbgext.results.base import Result, plain
+from dbgext.analysis.explain.judgement import Judgement
+from dbgext.protocol.failures import Failures
+from dbgext.results.base import Result
 from dbgext.views import verdict as view
 from dbgext.views.common import aside_html
-
-_KEYS = ("state", "culprits", "cause", "where", "summary", "findings")
+from dbgext.views.terminal import Block
 
 
 class Verdict(Result):
@@ -20,27 +19,33 @@ class Verdict(Result):
         super().__init__(failures)
         self.judgement, self.saved_as = judgement, ""
         self.state, self.cause, self.summary = judgement.state, judgement.cause, judgement.summary
-        self.culprits: list[int] = plain(judgement.culprits)
-        self.findings: list[Json] = plain([finding.as_json() for finding in judgement.findings])
-        self.where: list[Json] = [
-            place for finding in self.findings if finding["culprits"] for place in finding["where"]
-        ]
+        self.culprits = list(map(int, judgement.culprits))
+        self.findings = [finding.as_json() for finding in judgement.findings]
+        self.where = [place for finding in self.findings if finding["culprits"] for place in finding["where"]]
         self._next_step = next((finding.next_step for finding in judgement.findings if finding.next_step), "")
 
     def for_the_terminal(self, job_option: str) -> None:
         """Word the next step as a command, and not as a magic."""
         self._next_step = re.sub(r"^%dist_(\w+)", lambda match: f"dbgext {match[1]}{job_option}", self._next_step)
 
-    def to_dict(self) -> Json:
-        return {key: getattr(self, key) for key in _KEYS} | super().to_dict()
+    def to_dict(self) -> dict[str, object]:
+        return {
+            "state": self.state,
+            "culprits": self.culprits,
+            "cause": self.cause,
+            "where": self.where,
+            "summary": self.summary,
+            "findings": self.findings,
+            **super().to_dict(),
+        }
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(
             self.findings, columns=["cause", "culprits", "summary", "evidence", "remedy", "next_step", "where"]
         )
 
-    def _text(self) -> str:
-        return view.as_text(self.judgement, self._next_step) + (self.saved_as and f"\n\nWrote {self.saved_as}")
+    def _blocks(self) -> list[Block]:
+        return [*view.as_blocks(self.judgement, self._next_step), self.saved_as and f"Wrote {self.saved_as}"]
 
     def _html(self) -> str:
         return view.as_html(self.judgement, self._next_step) + aside_html(self.saved_as and f"Wrote {self.saved_as}")

@@ -3,23 +3,29 @@
 from collections import deque
 from collections.abc import Callable
 
-from dbgext.protocol import digests
+from dbgext.protocol import digests, handlers
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.looks import LookParams, LookReply, Part
+from dbgext.protocol.messages.peers import DigestParams, DigestReply, LatenessParams
 from dbgext.sidecar.rank import Rank
+from dbgext.sidecar.routes import Routes
 
-Look = Callable[[tuple[str, ...], Json], Json]
+Look = Callable[[tuple[Part, ...], LookParams], LookReply]
 
 
 class Digests:
     def __init__(self, rank: Rank, look: Look) -> None:
         self._rank, self._look = rank, look
-        self._stacks: deque[tuple[str, Json]] = deque(maxlen=4)  # A running rank is elsewhere when it is asked again.
+        self._stacks: deque[tuple[str, LookReply]] = deque(
+            maxlen=4
+        )  # A running rank is elsewhere when it is asked again.
 
-    def handlers(self) -> dict[str, Callable[[Json], object]]:
-        return {"digest": self._digest, "detail": self._detail, "lateness": self._lateness}
+    def add_to(self, routes: Routes) -> None:
+        routes.add(handlers.DIGEST, self._digest)
+        routes.add(handlers.DETAIL, self._detail)
+        routes.add(handlers.LATENESS, self._lateness)
 
-    def _digest(self, params: Json) -> Json:
+    def _digest(self, params: DigestParams) -> DigestReply:
         if params["of"] == "stacks":
             self._stacks.append((params["survey"], body := self._look(("stacks",), params)))
             return {"facts": digests.of_stacks(body)}
@@ -28,15 +34,15 @@ class Digests:
             return {"facts": [digests.MOVING]}
         return {"facts": self._detail(params)["own_facts"]}
 
-    def _detail(self, params: Json) -> Json:
+    def _detail(self, params: DigestParams) -> LookReply:
         """The stacks that a digest was made of; or a new look, whose facts show whether the rank has moved since."""
         if params["of"] != "stacks":
             body = self._look(("stacks", "communication"), params)
-            return body | {"own_facts": digests.of_look(self._rank.process.rank, body)}
+            return {**body, "own_facts": digests.of_look(self._rank.process.rank, body)}
         if kept := dict(self._stacks.copy()).get(params["survey"]):
             return kept
         raise DbgextError("it no longer has the stacks that it summarised. Try again")
 
-    def _lateness(self, params: Json) -> Json:
-        communication = self._rank.communication(params["timeout"], None, False)
+    def _lateness(self, params: LatenessParams) -> DigestReply:
+        communication = self._rank.communication(params["timeout"], {})
         return {"facts": [], "lateness": digests.lateness(communication, params["references"])}

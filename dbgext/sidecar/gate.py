@@ -3,12 +3,12 @@
 import json
 import time
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from dbgext.protocol import signing
-from dbgext.protocol.client import ANOTHER_PROCESS
+from dbgext.protocol.failures import Code
+from dbgext.protocol.messages.common import Envelope, Refusal
 from dbgext.protocol.registry import Process
-from dbgext.protocol.replies import Json
 from dbgext.protocol.wire import Head, format_message
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -18,11 +18,14 @@ UNAUTHORISED = format_message(
 _CLOCK_SLACK_S = 30.0
 
 
+Objection: TypeAlias = tuple[int, Refusal]  # With its HTTP status.
+
+
 class Ticket(NamedTuple):
     """A request whose head a holder of the secret signed."""
 
     path: str
-    envelope: Json
+    envelope: Envelope
     received: float
 
 
@@ -38,26 +41,32 @@ class Gate:
         envelope = signing.unseal(self._secret, signing.request_context(*head.start[:2]), head.headers)
         return None if envelope is None else Ticket(head.start[1], envelope, time.time())
 
-    def objection(self, ticket: Ticket) -> tuple[int, Json] | None:
+    def objection(self, ticket: Ticket) -> Objection | None:
         """Before the body too, or a recorded head could make us hold one. It uses the ticket up."""
         envelope, process, now = ticket.envelope, self._process, time.time()
         if envelope["version"] != signing.VERSION:
             versions = f"it speaks protocol {signing.VERSION}, and this client {envelope['version']}"
-            return 400, {"error": f"{versions}. Use the job's version of dbgext"}
+            return 400, {"error": f"{versions}. Use the job's version of dbgext", "code": Code.BAD_REQUEST}
         target = envelope["job"], envelope["attempt"], envelope["ranks"], envelope["process"]
         if target != (process.job, process.attempt, str(process.rank), process.address_label):
-            return 401, {"error": ANOTHER_PROCESS, "process": asdict(process)}
+            return 401, {
+                "error": "its port now belongs to another process",
+                "code": Code.OTHER_PROCESS,
+                "process": asdict(process),
+            }
         if envelope["nonce"] in self._nonces:
-            return 401, {"error": "the request was replayed"}
+            return 401, {"error": "the request was replayed", "code": Code.BAD_REQUEST}
         self._remember(envelope["nonce"], envelope["expires"], now)
         # One signed before this sidecar began may have been served by its predecessor.
         signed = envelope["expires"] - signing.LIFETIME_S
         if not max(self._opened, now - signing.LIFETIME_S) <= signed <= now + _CLOCK_SLACK_S:
-            return 401, {"error": "the request has expired", "clock": True}
+            return 401, {"error": "the request has expired", "code": Code.CLOCK, "clock": True}
         return None
 
-    def objection_to_body(self, ticket: Ticket, body: bytes) -> tuple[int, Json] | None:
-        return None if signing.covers(ticket.envelope, body) else (401, {"error": "the request was changed on its way"})
+    def objection_to_body(self, ticket: Ticket, body: bytes) -> Objection | None:
+        if signing.covers(ticket.envelope, body):
+            return None
+        return 401, {"error": "the request was changed on its way", "code": Code.BAD_REQUEST}
 
     def reply(self, ticket: Ticket, status: int, content: object) -> bytes:
         body = json.dumps(content, separators=(",", ":")).encode()

@@ -1,12 +1,19 @@
-"""The named handlers, each served at `POST /handler/NAME`."""
+"""The handlers that look at the rank or run code in it, and the list of all that a sidecar serves."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
 from functools import partial
+from typing import cast
 
-from dbgext.protocol.errors import DbgextError, RefusedError
-from dbgext.protocol.replies import Json
+from dbgext.protocol import channel, handlers
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.failures import Code, RankError
+from dbgext.protocol.handlers import Query, Reply
+from dbgext.protocol.messages.code import CallParams, OpenParams, PollParams, PollReply, ValueReply
+from dbgext.protocol.messages.common import Empty, Params
+from dbgext.protocol.messages.looks import LookParams, LookReply, Part, Problems
+from dbgext.protocol.messages.network import NetworkParams, NetworkReply
 from dbgext.sidecar.agent_link import PATIENCE_S
 from dbgext.sidecar.digests import Digests
 from dbgext.sidecar.holds import Holder
@@ -14,81 +21,87 @@ from dbgext.sidecar.measurements import Measurements
 from dbgext.sidecar.network import Network
 from dbgext.sidecar.peers import Peers
 from dbgext.sidecar.rank import Rank
-
-_DEFAULT_TIMEOUT_S = 10.0
+from dbgext.sidecar.routes import Routes
 
 
 class Handlers:
     def __init__(self, rank: Rank, holder: Holder, peers: Peers, network: Network, read_only: bool) -> None:
-        self._rank, self._holder, self._read_only = rank, holder, read_only
-        self._by_name: dict[str, Callable[[Json], object]] = {
-            "": lambda _: sorted(filter(None, self._by_name)),
-            "ping": lambda _: {},
-            "status": partial(self._look, ()),
-            "stacks": partial(self._look, ("stacks",)),
-            "collectives": partial(self._look, ("communication",)),
-            "look": partial(self._look, ("stacks", "communication")),
-            "env": lambda params: {"env": rank.setup(params["timeout"])},
-            "network": lambda params: {
-                "network": rank.network(network.describe(rank.process.rank in params.get("probers", [])))
-            },
-            "store": network.read_store,
-            "meet": peers.meet,
-            "relay": peers.relay,
-            **Digests(rank, self._look).handlers(),
-            "call": self._call_by_name,
-            **Measurements(rank).handlers(),
-            "hold": partial(self._forward, "hold"),
-            "eval": partial(self._run_code, "eval"),
-            "pdb_open": self._open_console,
-            "pdb_poll": lambda params: self._run_code("pdb_poll", params) | holder.describe(),
-            **{
-                name: partial(self._run_code, name)
-                for name in ("pdb_send", "pdb_complete", "pdb_interrupt", "pdb_close")
-            },
-        }
+        self._rank, self._holder, self._network, self._read_only = rank, holder, network, read_only
+        self.routes = routes = Routes()
+        routes.add(handlers.PING, lambda _: {})
+        routes.add(handlers.STATUS, partial(self._look, ()))
+        routes.add(handlers.STACKS, partial(self._look, ("stacks",)))
+        routes.add(handlers.COLLECTIVES, partial(self._look, ("communication",)))
+        routes.add(handlers.LOOK, partial(self._look, ("stacks", "communication")))
+        routes.add(handlers.ENV, lambda params: {"env": rank.setup(params["timeout"])})
+        routes.add(handlers.NETWORK, self._describe_network)
+        routes.add(handlers.STORE, network.read_store)
+        routes.add(handlers.MEET, peers.meet)
+        routes.add(handlers.RELAY, peers.relay)
+        routes.add(handlers.CALL, self._call_by_name)
+        routes.add(handlers.HOLD, lambda params: self._forward(handlers.HOLD(params)))
+        routes.add(handlers.EVAL, lambda params: self._run_code(handlers.EVAL(params), patience=math.inf))
+        routes.add(handlers.PDB_OPEN, self._open_console)
+        routes.add(handlers.PDB_POLL, self._poll_console)
+        routes.add(handlers.PDB_SEND, lambda params: self._run_code(handlers.PDB_SEND(params)))
+        routes.add(handlers.PDB_COMPLETE, lambda params: self._run_code(handlers.PDB_COMPLETE(params)))
+        routes.add(handlers.PDB_INTERRUPT, lambda params: self._run_code(handlers.PDB_INTERRUPT(params)))
+        routes.add(handlers.PDB_CLOSE, lambda params: self._run_code(handlers.PDB_CLOSE(params)))
+        Digests(rank, self._look).add_to(routes)
+        Measurements(rank).add_to(routes)
 
-    def call(self, name: str, params: Json) -> object:
-        if name not in self._by_name:
-            raise RefusedError(f"it has no handler {name!r}. Its dbgext may be older than this one", 404)
-        return self._by_name[name]({"timeout": _DEFAULT_TIMEOUT_S, **params})
+    def _call_by_name(self, params: CallParams) -> ValueReply:
+        """The job's own handler comes before ours of the same name, which the verbs reach by its route."""
+        if params["name"] in self.routes and not self._is_the_jobs_own(params["name"], params["timeout"]):
+            arguments = cast(Params, params["arguments"])
+            return {"value": self.routes.call(params["name"], {**arguments, "timeout": params["timeout"]})}
+        return self._forward(handlers.CALL(params), patience=math.inf)
 
-    def _call_by_name(self, params: Json) -> Json:
-        if params["name"] in self._by_name:
-            return {"value": self.call(params["name"], params["arguments"] | {"timeout": params["timeout"]})}
-        return self._forward("call", params, patience=math.inf)
+    def _is_the_jobs_own(self, name: str, timeout: float) -> bool:
+        with contextlib.suppress(DbgextError):
+            return name in self._rank.ask(channel.OWN_HANDLERS({}), timeout / 2)[0]["names"]
+        return name in self._rank.history.last_beat.get("handlers", [])
 
-    def _look(self, parts: tuple[str, ...], params: Json) -> Json:
+    def _look(self, parts: tuple[Part, ...], params: LookParams) -> LookReply:
         """The state of the process always; each other part, or why it is missing."""
         if params.get("locals"):
             self._require_write_access("locals")
         deadline = time.monotonic() + params["timeout"]
-        body: Json = {"problems": {}}
+        problems: Problems = {}
+        body: LookReply = {"problems": problems, "status": {"state": "running"}}
         for part in parts:
             try:
-                timeout = deadline - time.monotonic()
                 if part == "stacks":
-                    flags = (bool(params.get(name)) for name in ("native", "locals", "children"))
-                    body[part] = self._rank.stacks(timeout, *flags)
+                    body["stacks"] = self._rank.stacks(deadline - time.monotonic(), params)
                 else:
-                    body[part] = self._rank.communication(timeout, params.get("last"), bool(params.get("raw")))
+                    body["communication"] = self._rank.communication(deadline - time.monotonic(), params)
             except DbgextError as error:
-                body["problems"][part] = str(error)
+                problems[part] = str(error)
         self._rank.refresh(deadline - time.monotonic())
-        return body | {"status": self._rank.status()}
+        return {**body, "status": self._rank.status()}
 
-    def _forward(self, handler: str, params: Json, patience: float = PATIENCE_S) -> Json:
-        return self._rank.ask(handler, params | {"rank": self._rank.process.rank}, params["timeout"], patience)[0]
+    def _describe_network(self, params: NetworkParams) -> NetworkReply:
+        with_probes = self._rank.process.rank in params.get("probers", [])
+        return {"network": self._rank.network(self._network.describe(with_probes))}
 
-    def _run_code(self, handler: str, params: Json) -> Json:
-        self._require_write_access(handler.partition("_")[0])
-        return self._forward(handler, params, patience=math.inf if handler == "eval" else PATIENCE_S)
+    def _forward(self, query: Query[Reply], patience: float = PATIENCE_S) -> Reply:
+        query.params["rank"] = self._rank.process.rank
+        return self._rank.ask(query, query.params["timeout"], patience)[0]
 
-    def _open_console(self, params: Json) -> Json:
+    def _run_code(self, query: Query[Reply], patience: float = PATIENCE_S) -> Reply:
+        self._require_write_access(query.name.partition("_")[0])
+        return self._forward(query, patience)
+
+    def _open_console(self, params: OpenParams) -> Empty:
         self._require_write_access("pdb")
-        self._rank.ask("beat", {}, params["timeout"])  # No hold for a rank that cannot have a console.
-        return self._run_code("pdb_open", params | {"peers_are_safe": self._holder.hold()})
+        self._rank.ask(channel.BEAT({}), params["timeout"])  # No hold for a rank that cannot have a console.
+        return self._run_code(handlers.PDB_OPEN({**params, "peers_are_safe": self._holder.hold()}))
+
+    def _poll_console(self, params: PollParams) -> PollReply:
+        return {**self._run_code(channel.POLL_CONSOLE(params)), **self._holder.describe()}
 
     def _require_write_access(self, what: str) -> None:
         if self._read_only:
-            raise RefusedError(f"the job runs with --read-only, which refuses {what}. Start it without that flag", 403)
+            raise RankError(
+                Code.FORBIDDEN, f"the job runs with --read-only, which refuses {what}. Start it without that flag"
+            )

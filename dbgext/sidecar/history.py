@@ -3,7 +3,8 @@
 import time
 from collections import deque
 
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.channel import Beat
+from dbgext.protocol.messages.looks import Pause, Place
 
 MIN_PAUSE_S = 0.9
 _KEPT_PAUSES = 24
@@ -12,21 +13,44 @@ _KEPT_BEATS = 600
 _MIN_BEAT_GAP_S = 0.4
 
 
+def bare_beat(issued: int) -> Beat:
+    """For a rank of which nothing else is known."""
+    return {
+        "issued": issued,
+        "place": None,
+        "init": "unknown",
+        "importing": False,
+        "held": False,
+        "paused": None,
+        "debugged": False,
+    }
+
+
+_NO_BEAT = bare_beat(0)
+
+
+def _hashable(place: Place) -> Place:
+    """JSON has made a list of it."""
+    file, function, line = place
+    return file, function, line
+
+
 class History:
     def __init__(self) -> None:
-        self.last_beat: Json = {}
+        self.last_beat = _NO_BEAT
         self._moved = time.monotonic()
-        self._pauses: list[Json] = []  # The longest times without communication, and where they were spent.
-        self._samples: list[Json] = []
+        self._pauses: list[Pause] = []  # The longest times without communication, and where they were spent.
+        self._samples: list[Beat] = []
         self._was_held = False
-        self._places: deque[tuple[float, tuple[str, str, int]]] = deque(maxlen=_KEPT_BEATS)
+        self._places: deque[tuple[float, Place]] = deque(maxlen=_KEPT_BEATS)
 
-    def note(self, beat: Json) -> None:
+    def note(self, beat: Beat) -> None:
         now = time.monotonic()
         # Looks add beats out of turn, which would weigh their moment too much.
         if beat["place"] and (not self._places or now - self._places[-1][0] > _MIN_BEAT_GAP_S):
-            self._places.append((now, tuple(beat["place"])))
-        if beat["issued"] != self.last_beat.get("issued") or beat["paused"]:
+            self._places.append((now, _hashable(beat["place"])))
+        is_first = self.last_beat is _NO_BEAT
+        if is_first or beat["issued"] != self.last_beat["issued"] or beat["paused"]:
             self._end_pause(now - self._moved, beat["issued"])
             self._moved, self._samples, self._was_held = now, [], False
         elif len(self._samples) < 200:
@@ -37,8 +61,8 @@ class History:
     def _end_pause(self, seconds: float, issued: int) -> None:
         # Imports happen once, and a debugger's pause is not the job's: neither says what is normal.
         is_import = 2 * sum(sample["importing"] for sample in self._samples) > len(self._samples)
-        if seconds >= MIN_PAUSE_S and self.last_beat.get("issued") and not self._was_held and not is_import:
-            places = list(dict.fromkeys(tuple(sample["place"]) for sample in self._samples if sample["place"]))
+        if seconds >= MIN_PAUSE_S and self.last_beat["issued"] and not self._was_held and not is_import:
+            places = list(dict.fromkeys(_hashable(sample["place"]) for sample in self._samples if sample["place"]))
             longest = sorted(self._pauses, key=lambda pause: -pause["seconds"])[: _KEPT_PAUSES - 1]
             self._pauses = [*longest, {"seconds": seconds, "places": places[:_KEPT_PLACES], "ended_at": issued}]
 
@@ -46,8 +70,8 @@ class History:
         """At least this long since the rank last communicated."""
         return time.monotonic() - self._moved
 
-    def places_since(self, seconds: float) -> list[tuple[str, str, int]]:
+    def places_since(self, seconds: float) -> list[Place]:
         return [place for when, place in list(self._places) if when >= time.monotonic() - seconds]
 
-    def pauses(self) -> list[Json]:
+    def pauses(self) -> list[Pause]:
         return self._pauses

@@ -4,10 +4,12 @@ import contextlib
 import threading
 import time
 
+from dbgext.protocol import channel
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.handlers import HOLD
+from dbgext.protocol.messages.code import HoldState
 from dbgext.protocol.relaying import Router
-from dbgext.protocol.replies import Json
 from dbgext.sidecar.agent_link import BEAT_S
 from dbgext.sidecar.peers import Peers
 from dbgext.sidecar.rank import Rank
@@ -16,6 +18,7 @@ _LEASE_S = 45.0  # If this sidecar dies, the others restore their timeouts after
 _RENEW_S = 10.0
 _ASK_TIMEOUT_S = 2.0
 _EAGER_S = 5.0
+_GRACE_S = 3 * BEAT_S  # After the last sign of a console.
 
 
 class Holder:
@@ -32,7 +35,7 @@ class Holder:
         threading.Thread(target=self.hold, daemon=True).start()
 
     def keep(self) -> None:
-        self._wanted_until = time.monotonic() + 3 * BEAT_S
+        self._wanted_until = time.monotonic() + _GRACE_S
         if not self._is_holding:
             self.start()
 
@@ -42,38 +45,50 @@ class Holder:
             is_new, self._is_holding = not self._is_holding, True
             if is_new:
                 self._ask_all(_LEASE_S)
-            self._wanted_until = time.monotonic() + 3 * BEAT_S
+            self._wanted_until = time.monotonic() + _GRACE_S
             if is_new:
                 threading.Thread(target=self._renew, daemon=True).start()
             return self._deadline is None
 
     def release(self) -> None:
         with self._lock:
-            if self._is_holding:
-                self._ask_all(0)
-                self._is_holding = False
+            self._release()
 
-    def describe(self) -> Json:
+    def _release(self) -> None:
+        if self._is_holding:
+            self._ask_all(0)
+            self._is_holding = False
+
+    def describe(self) -> HoldState:
         deadline = self._deadline
         return {"seconds_left": deadline and deadline - time.monotonic(), "not_held": self._not_held}
 
     def _renew(self) -> None:
         began = asked = time.monotonic()
-        # Silence is no sign that the pause is over: a command may hold the GIL.
-        while (now := time.monotonic()) < self._wanted_until or self._rank.agent.silent_for() > BEAT_S:
-            if now - asked > (_RENEW_S if self._deadline is None else 1.0 if now - began > _EAGER_S else 0):
-                self._ask_all(_LEASE_S)
+        while True:
+            now = time.monotonic()
+            is_due = now - asked > (_RENEW_S if self._deadline is None else 1.0 if now - began > _EAGER_S else 0)
+            # One step under the lock: a console that opens meanwhile either keeps this hold, or makes a new one.
+            with self._lock:
+                if not (self._is_holding and self._is_wanted()):
+                    return self._release()
+                if is_due:
+                    self._ask_all(_LEASE_S)
+            if is_due:
                 asked = now
                 if self._deadline is None:
                     with contextlib.suppress(DbgextError):
-                        self._rank.ask("peers_are_safe", {}, _ASK_TIMEOUT_S)
+                        self._rank.ask(channel.PEERS_ARE_SAFE({}), _ASK_TIMEOUT_S)
             time.sleep(0.05)
-        self.release()
+
+    def _is_wanted(self) -> bool:
+        # Silence is no sign that the pause is over: a command may hold the GIL.
+        return time.monotonic() < self._wanted_until or self._rank.agent.silent_for() > BEAT_S
 
     def _ask_all(self, lease: float) -> None:
         me = self._rank.process
         peers = [peer for peer in self._peers.all() if peer.may_be_alive()]
-        replies = self._router.ask(peers, "hold", {"holder": me.address_label, "lease": lease}, _ASK_TIMEOUT_S)
+        replies = self._router.ask(peers, HOLD({"holder": me.address_label, "lease": lease}), _ASK_TIMEOUT_S)
         left = [answer.body["seconds_left"] for answer in replies.answers if answer.body["seconds_left"] is not None]
         self._deadline = time.monotonic() + min(left) if left else None
         self._not_held = sorted(set(range(me.world_size)) - {answer.rank for answer in replies.answers})

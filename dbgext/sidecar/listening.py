@@ -8,13 +8,13 @@ import struct
 from dbgext.protocol import procfs
 from dbgext.protocol.addresses import PORTS
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.channel import SidecarOptions
 
 _SIOCGIFADDR = 0x8915
 _MAX_ADDRESSES = 6
 
 
-def listen(setup: Json) -> tuple[socket.socket, list[str]]:
+def listen(setup: SidecarOptions, store_port: int) -> tuple[socket.socket, list[str]]:
     bind = setup["bind"] or ("" if not setup["one_host"] else _loopback())
     is_everywhere = bind in ("", "0.0.0.0", "::")
     first = setup["local_rank"] % len(PORTS)
@@ -26,7 +26,7 @@ def listen(setup: Json) -> tuple[socket.socket, list[str]]:
         except OSError as error:
             problem = error
             continue
-        if listener.getsockname()[1] == setup["process"]["master"][1]:  # The job's store has yet to bind it.
+        if listener.getsockname()[1] == store_port:  # The job's store has yet to bind it.
             listener.close()
         elif is_everywhere:
             return listener, _own_addresses(listener.family == socket.AF_INET6)

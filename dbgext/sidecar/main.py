@@ -7,12 +7,14 @@ import socket
 import threading
 import time
 from pathlib import Path
+from typing import cast
 
 from dbgext.protocol import channel, procfs
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.registry import Process, Registry
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.channel import Beat, Frame, SidecarSetup
+from dbgext.protocol.messages.looks import ExitNote
+from dbgext.protocol.registry import RENEW_S, Registry, process_from
 from dbgext.protocol.secret import load_secret, token_from_environment
 from dbgext.sidecar import listening, process_state
 from dbgext.sidecar.agent_link import AgentLink
@@ -36,22 +38,23 @@ def main(descriptor: int) -> None:
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     connection = socket.socket(fileno=descriptor)
-    setup, _ = channel.receive(connection)
+    setup = cast(SidecarSetup, channel.receive(connection)[0])
     try:
         sidecar = Sidecar(setup, AgentLink(connection))
     except Exception as error:
-        channel.send(connection, channel.encode({"event": "failed", "problem": str(error)}))
+        channel.send(connection, channel.FAILED.encode({"problem": str(error)}))
     else:
         sidecar.run()
 
 
 class Sidecar:
-    def __init__(self, setup: Json, agent: AgentLink) -> None:
-        self._process = process = Process(**setup["process"])
+    def __init__(self, setup: SidecarSetup, agent: AgentLink) -> None:
+        self._process = process = process_from(setup["process"])
+        process.renews_note = True
         self._exit_watch = process_state.ExitWatch(process)
         self._registry = Registry(Path(setup["folder"]))
         secret = load_secret(self._registry.folder)
-        listener, process.addresses = listening.listen(setup)
+        listener, process.addresses = listening.listen(setup, process.master[1])
         process.port = listener.getsockname()[1]
         self._rank = Rank(process, agent, PySpy(setup["py_spy"]), is_attached=bool(setup.get("attached")))
         client, self._one_host = Client(secret), setup["one_host"]
@@ -60,7 +63,7 @@ class Sidecar:
         self._holder = Holder(self._rank, self._peers, client)
         self._next_self_check = time.monotonic() + _FIRST_SELF_CHECK_S
         handlers = Handlers(self._rank, self._holder, self._peers, self._network, setup["read_only"])
-        self._server = Server(listener, Gate(secret, process), handlers.call)
+        self._server = Server(listener, Gate(secret, process), handlers.routes.call)
         self._image = setup.get("image")
         try:
             self._registry.note(process)
@@ -68,23 +71,25 @@ class Sidecar:
             problem = f"Cannot write the registry in {self._registry.folder}: {error.strerror}."
             if not token_from_environment():
                 raise DbgextError(f"{problem} Set DBGEXT_DIR to a folder that you can write.") from None
-            agent.tell({"event": "warning", "problem": f"{problem} Connect with --job {process.host}."})
+            agent.tell(channel.WARNING.encode({"problem": f"{problem} Connect with --job {process.host}."}))
 
     def run(self) -> None:
         agent = self._rank.agent
         threading.Thread(target=self._end_after_exec, daemon=True).start()
-        agent.start(self._on_event, self._on_beat)
+        threading.Thread(target=self._renew_note, daemon=True).start()
+        agent.start(self._on_event, self._on_beat, on_garbage=lambda: os._exit(1))  # The agent starts another sidecar.
         if self._rank.is_attached:
             threading.Thread(target=self._rank.watch_from_outside, daemon=True).start()
         self._peers.announce()
         threading.Thread(target=self._server.serve, daemon=True).start()
-        agent.tell({"event": "ready", "pid": os.getpid()})
+        agent.tell(channel.READY.encode({"pid": os.getpid()}))
         status, ended = self._exit_watch.wait(), time.time()
         agent.ended.wait(1.0)  # Its last words may still be in the socket.
-        self._process.exit = {"time": ended, "status": status, "exception": self._rank.exception}
-        self._process.exit["communication"] = self._rank.farewell
+        note: ExitNote = {"time": ended, "status": status, "exception": self._rank.exception}
+        note["communication"] = self._rank.farewell
         if not self._one_host and self._rank.has_failed_to_connect():
-            self._process.exit["network"] = self._rank.network(self._network.describe_host()) | {"init": "exited"}
+            note["network"] = {**self._rank.network(self._network.describe_host()), "init": "exited"}
+        self._process.exit = note
         self._note()
         self._rank.clean_up()
         self._holder.release()
@@ -99,21 +104,26 @@ class Sidecar:
             self._note()
             os._exit(0)
 
-    def _on_event(self, event: Json, blob: bytes) -> None:
-        if event["event"] == "claim":
-            self._process.rank, self._process.world_size = event["rank"], event["world_size"]
-            self._process.confirmed, self._process.master = True, event["master"]
+    def _renew_note(self) -> None:
+        while True:
+            time.sleep(RENEW_S)
+            self._write_note()
+
+    def _on_event(self, frame: Frame, blob: bytes) -> None:
+        if claim := channel.CLAIM.found_in(frame):
+            self._process.rank, self._process.world_size = claim["rank"], claim["world_size"]
+            self._process.confirmed, self._process.master = True, claim["master"]
             self._note()
-        elif event["event"] == "exception":
-            self._rank.note_exception(event)
-        elif event["event"] == "farewell":
-            self._rank.note_farewell(event, blob)
-        elif event["event"] == "scratch":
-            self._rank.scratch = event["folder"]
-        elif event["event"] == "paused":
+        elif raised := channel.EXCEPTION.found_in(frame):
+            self._rank.note_exception(raised)
+        elif farewell := channel.FAREWELL.found_in(frame):
+            self._rank.note_farewell(farewell, blob)
+        elif scratch := channel.SCRATCH.found_in(frame):
+            self._rank.scratch = scratch["folder"]
+        elif channel.PAUSED.found_in(frame):
             self._holder.start()
 
-    def _on_beat(self, beat: Json) -> None:
+    def _on_beat(self, beat: Beat) -> None:
         self._rank.history.note(beat)
         if beat["debugged"]:
             self._holder.keep()
@@ -131,10 +141,13 @@ class Sidecar:
             self._process.trouble = None if seen["store"] == "ok" else seen
             self._note()
 
-    def _note(self) -> None:
+    def _write_note(self) -> None:
         with contextlib.suppress(OSError):
             if self._registry.folder.exists():  # One that has been deleted stays so.
                 self._registry.note(self._process)
+
+    def _note(self) -> None:
+        self._write_note()
         if self._process.exit:
             self._peers.announce_change()
         else:  # Not on the thread that reads the agent's replies.

@@ -6,15 +6,30 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable
 
+from dbgext.protocol import channel, handlers
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.limits import checked_duration, checked_rate
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.common import Empty
+from dbgext.protocol.messages.measurements import (
+    CancelParams,
+    ProfileParams,
+    ProfileReply,
+    SampledStack,
+    SampleParams,
+    SampleReply,
+    ShareOfTime,
+    TimeSpentParams,
+    TimeSpentReply,
+)
+from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.sidecar import process_state
+from dbgext.sidecar.pyspy import is_agent_thread
 from dbgext.sidecar.rank import Rank
+from dbgext.sidecar.routes import Routes
 from dbgext.sidecar.source_lines import add_source_lines
 
+_LONGEST_CALL_S = 2.0  # Stragglers with longer steps are judged by their heartbeats.
 _THREAD = re.compile(r"thread \((\w+)\):? ?(.*)")
 _FRAME = re.compile(r"(.*?) \((.*?)(?::(\d+))?\)")
 
@@ -25,41 +40,41 @@ class Measurements:
         self._sampling: dict[object, threading.Event] = {}
         self._one_sampler = threading.Lock()
 
-    def handlers(self) -> dict[str, Callable[[Json], object]]:
-        return {
-            "profile": self._profile,
-            "sample": self._sample,
-            "cancel": self._cancel,
-            "counters": lambda params: self._rank.ask("counters", {}, params["timeout"])[0],
-            "time_spent": self._time_spent,
-        }
+    def add_to(self, routes: Routes) -> None:
+        routes.add(handlers.PROFILE, self._profile)
+        routes.add(handlers.SAMPLE, self._sample)
+        routes.add(handlers.CANCEL, self._cancel)
+        routes.add(handlers.COUNTERS, lambda params: self._rank.ask(handlers.COUNTERS({}), params["timeout"])[0])
+        routes.add(handlers.TIME_SPENT, self._time_spent)
 
-    def _profile(self, params: Json) -> Json:
+    def _profile(self, params: ProfileParams) -> ProfileReply:
         # Patient: torch holds the GIL while it writes the trace.
-        result, trace = self._rank.ask("profile", params, params["timeout"], patience=math.inf)
-        return result | {"trace": base64.b64encode(trace).decode()}
+        result, trace = self._rank.ask(handlers.PROFILE(params), params["timeout"], patience=math.inf)
+        return {**result, "trace": base64.b64encode(trace).decode()}
 
-    def _cancel(self, params: Json) -> Json:
+    def _cancel(self, params: CancelParams) -> Empty:
         if stop := self._sampling.get(params["id"]):
             stop.set()
             return {}
-        return self._rank.ask("profile_cancel", params, params["timeout"])[0]
+        return self._rank.ask(channel.CANCEL_PROFILE(params), params["timeout"])[0]
 
-    def _time_spent(self, params: Json) -> Json:
+    def _time_spent(self, params: TimeSpentParams) -> TimeSpentReply:
         """Over the next `duration` seconds, or from the heartbeats of the `past` ones."""
         if "past" in params:
             beats = self._rank.history.places_since(params["past"])
-            places = [
+            places: list[ShareOfTime] = [
                 {"file": file, "function": function, "line": line, "share": count / len(beats)}
                 for (file, function, line), count in Counter(beats).items()
             ]
-            result: Json = {"places": places}
+            result: TimeSpentReply = {"places": places}
         else:
-            result = self._rank.ask("time_spent", params, min(params["timeout"], params["duration"] + 1), True)[0]
+            # Patient: what makes a straggler slow may be a call that holds the GIL.
+            timeout = min(params["timeout"], params["duration"] + _LONGEST_CALL_S)
+            result = self._rank.ask(handlers.TIME_SPENT(params), timeout, patience=math.inf)[0]
         add_source_lines(result["places"], self._rank.process.pid)
         return result
 
-    def _sample(self, params: Json) -> Json:
+    def _sample(self, params: SampleParams) -> SampleReply:
         seconds, rate = checked_duration(params["duration"]), checked_rate(params["rate"])
         pid, native = self._rank.process.pid, bool(params.get("native"))
         if native and process_state.is_stopped(pid):
@@ -82,14 +97,14 @@ class Measurements:
             self._one_sampler.release()
 
 
-def _read_samples(folded: str, pid: int) -> Json:
+def _read_samples(folded: str, pid: int) -> SampleReply:
     """Each distinct frame once, and each stack as indices of frames, outermost first."""
     numbers: dict[str, int] = {}
-    stacks = []
+    stacks: list[SampledStack] = []
     for line in folded.splitlines():
         text, _, count = line.rpartition(" ")
         head, *labels = text.split(";")
-        if (thread := _THREAD.fullmatch(head)) and count.isdecimal() and not thread[2].startswith("dbgext-"):
+        if (thread := _THREAD.fullmatch(head)) and count.isdecimal() and not is_agent_thread(labels):
             stacks.append(
                 {
                     "thread": thread[2] or f"native-{thread[1]}",
@@ -101,7 +116,7 @@ def _read_samples(folded: str, pid: int) -> Json:
     return {"frames": [_describe(label) for label in numbers], "stacks": stacks}
 
 
-def _describe(label: str) -> Json:
+def _describe(label: str) -> StackFrame:
     match = _FRAME.fullmatch(label)
     function, file, line = match.groups("0") if match else (label, "", "0")
     # py-spy qualifies the names of methods, and the agent does not.

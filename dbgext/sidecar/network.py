@@ -8,8 +8,8 @@ from dataclasses import replace
 from dbgext.protocol import addresses, store
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.messages.network import HostView, Probe, StoreParams, StoreReply
 from dbgext.protocol.registry import Process
-from dbgext.protocol.replies import Json
 from dbgext.sidecar.listening import interface_addresses
 from dbgext.sidecar.peers import Peers
 from dbgext.sidecar.sockets import tcp_sockets
@@ -23,7 +23,7 @@ class Network:
     def __init__(self, me: Process, peers: Peers, client: Client) -> None:
         self._me, self._peers, self._client = me, peers, client
 
-    def describe_host(self) -> Json:
+    def describe_host(self) -> HostView:
         """What can be told with no probe, even after the rank has gone."""
         host, port = self._me.master
         own_name = socket.gethostname()
@@ -32,7 +32,7 @@ class Network:
         listening = [each["local"] for each in own if each["state"] == "listening"]
         return {
             "store": "none",
-            "master": [host, port],
+            "master": (host, port),
             "master_addresses": names.get(host, []),
             "own_name_addresses": names[own_name],
             "interfaces": interface_addresses(),
@@ -43,15 +43,17 @@ class Network:
             "stuck": [each for each in own if each["state"] == "connecting" or each["retries"] > 1][:_MOST_STUCK],
         }
 
-    def describe(self, with_probes: bool) -> Json:
+    def describe(self, with_probes: bool) -> HostView:
         found, (host, port) = self.describe_host(), self._me.master
-        tasks = [lambda: found.update(store=store.probe(found["master_addresses"], port, PROBE_TIMEOUT_S))] * bool(host)
+        tasks = [lambda: found.update({"store": store.probe(found["master_addresses"], port, PROBE_TIMEOUT_S)})] * bool(
+            host
+        )
         if with_probes:
             tasks += self._probes(found.setdefault("probes", []))
         _run_at_once(tasks)
         return found
 
-    def _probes(self, results: list[Json]) -> list[Callable[[], None]]:
+    def _probes(self, results: list[Probe]) -> list[Callable[[], None]]:
         alive = [peer for peer in self._peers.all() if peer.may_be_alive()]
         by_host = {peer.host_key: peer for peer in reversed(alive) if not peer.is_on_host_of(self._me)}
         # In a large job, each host takes the master's and those after its own.
@@ -76,22 +78,23 @@ class Network:
                 )
 
         def ask_store(master: Process, address: str) -> Callable[[], None]:
-            row = {"rank": 0, "pid": master.pid, "address": address, "to": "store"}
-            return lambda: results.append(row | {"result": store.probe([address], master.master[1], PROBE_TIMEOUT_S)})
+            def ask() -> None:
+                how = store.probe([address], master.master[1], PROBE_TIMEOUT_S)
+                results.append({"rank": 0, "pid": master.pid, "address": address, "to": "store", "result": how})
+
+            return ask
 
         masters = [peer for peer in alive if peer.rank == 0 and peer.master[1]][:1]
         outward = [(master, a) for master in masters for a in master.addresses if not addresses.is_loopback(a)]
         return [ping_all, *(ask_store(*each) for each in outward)]
 
-    def read_store(self, params: Json) -> Json:
+    def read_store(self, params: StoreParams) -> StoreReply:
         host, port = self._me.master
         if not host:
             raise DbgextError("its job has no TCP store, or has not named it yet")
         found = addresses.resolve([host], params["timeout"] / 2)[host]
         try:
-            return store.read_all(
-                found, port, params["timeout"] / 2, params.get("filter", ""), params.get("most", store.MAX_VALUES)
-            )
+            return store.read_all(found, port, params["timeout"] / 2, params)
         except store.StoreError as error:
             if error.how == "foreign" and store.probe(found, port, PROBE_TIMEOUT_S) == "ok":
                 raise DbgextError(

@@ -11,8 +11,10 @@ from dataclasses import asdict
 from dbgext.protocol import addresses
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.handlers import MEET
+from dbgext.protocol.messages.common import ProcessRecord
+from dbgext.protocol.messages.peers import MeetParams, MeetReply, RelayParams, RelayReply
 from dbgext.protocol.registry import Process, Registry, current_processes, process_from
-from dbgext.protocol.replies import Json
 from dbgext.sidecar.relay import relay
 
 _ASK_TIMEOUT_S = 1.5
@@ -35,7 +37,7 @@ class Peers:
         known = self.known()
         return self.known() if self._hub and len(known) < self._me.world_size and self._tell(self._hub, True) else known
 
-    def relay(self, order: Json) -> Json:
+    def relay(self, order: RelayParams) -> RelayReply:
         return relay(self._client, self._find, order)
 
     def _find(self, ranks: set[int], hosts: list[str] | None) -> list[Process]:
@@ -48,7 +50,7 @@ class Peers:
             found = [process for process in self.all() if hosts is None or process.host in hosts]
         return [process for process in found if process.rank in ranks]
 
-    def meet(self, params: Json) -> Json:
+    def meet(self, params: MeetParams) -> MeetReply:
         """Take note of some of the job's processes, and name the rest if asked."""
         self._note(params.get("processes", []))
         listed = (self.all() if params.get("may_ask") else self.known()) if params.get("wants_all") else []
@@ -84,13 +86,13 @@ class Peers:
     def _tell(self, peer: Process, wants_all: bool = False) -> bool:
         if peer.address_label == self._me.address_label:
             return True
-        params = {"processes": [asdict(self._me)], "wants_all": wants_all}
-        answers = self._client.ask([peer], "meet", params, _ASK_TIMEOUT_S).answers
+        params: MeetParams = {"processes": [asdict(self._me)], "wants_all": wants_all}
+        answers = self._client.ask([peer], MEET(params), _ASK_TIMEOUT_S).answers
         for answer in answers:
             self._note(answer.body["processes"])
         return bool(answers)
 
-    def _note(self, records: list[Json]) -> None:
+    def _note(self, records: list[ProcessRecord]) -> None:
         for process in map(process_from, records):
             if process.job == self._me.job:
                 self._heard_of[process.launch, process.host, process.pid] = process

@@ -9,13 +9,41 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TypedDict
 
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.stacks import StackFrame, ThreadStack
 from dbgext.protocol.text import one_line
 
-_AGENT_THREADS = "dbgext-"
+_AGENT_THREADS = os.path.join("dbgext", "agent", "threads.py")
+
+
+class _SpiedVariable(TypedDict):
+    name: str
+    repr: str | None
+
+
+class _SpiedFrame(TypedDict):
+    name: str
+    filename: str
+    line: int
+    locals: list[_SpiedVariable] | None
+
+
+class _SpiedThread(TypedDict):
+    """As py-spy writes it."""
+
+    thread_id: int
+    thread_name: str | None
+    os_thread_id: int | None
+    owns_gil: bool
+    frames: list[_SpiedFrame]
+
+
+def is_agent_thread(places: Iterable[str]) -> bool:
+    """They have no names, but all begin in one file."""
+    return any(_AGENT_THREADS in place for place in places)
 
 
 class PySpy:
@@ -23,11 +51,12 @@ class PySpy:
         self._preferred_path = preferred_path
         self._running: set[subprocess.Popen[bytes]] = set()
 
-    def threads(self, pid: int, timeout: float, native: bool = False, with_locals: bool = False) -> list[Json]:
+    def threads(self, pid: int, timeout: float, native: bool = False, with_locals: bool = False) -> list[ThreadStack]:
         """The threads of a process, in the agent's format. Only native stacks pause it, for some milliseconds."""
         options = ["--native" if native else "--nonblocking", *["--locals"] * with_locals]
-        dump = json.loads(self.run(["dump", "--json", "--full-filenames", "--pid", str(pid), *options], timeout))
-        threads = [thread for thread in dump if not (thread["thread_name"] or "").startswith(_AGENT_THREADS)]
+        text = self.run(["dump", "--json", "--full-filenames", "--pid", str(pid), *options], timeout)
+        dump: list[_SpiedThread] = json.loads(text)
+        threads = [thread for thread in dump if not is_agent_thread(frame["filename"] for frame in thread["frames"])]
         described = [_describe(thread, pid) for thread in threads]
         if described and not any(thread["main"] for thread in described):
             described[-1]["main"] = True  # py-spy lists the oldest thread last.
@@ -80,13 +109,13 @@ class PySpy:
             child.kill()
 
 
-def _describe(thread: Json, pid: int) -> Json:
-    frames = []
+def _describe(thread: _SpiedThread, pid: int) -> ThreadStack:
+    frames: list[StackFrame] = []
     for frame in reversed(thread["frames"]):
         # py-spy qualifies the names of methods, and the agent does not.
         name = frame["name"].rpartition(".")[2] if frame["filename"].endswith((".py", ">")) else frame["name"]
         frames.append({"function": name, "file": frame["filename"], "line": frame["line"]})
-        if frame.get("locals"):
+        if frame["locals"]:
             shown = (each for each in frame["locals"] if not each["name"].startswith("__"))
             frames[-1]["locals"] = {each["name"]: each["repr"] or "?" for each in shown}
     return {

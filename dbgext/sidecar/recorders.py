@@ -1,26 +1,31 @@
 """The agent's recorder dumps, unpacked and made compact."""
 
 import bisect
+from typing import cast
 
 from dbgext.protocol import recorder
+from dbgext.protocol.messages.channel import Dumped
+from dbgext.protocol.messages.communication import AgentAccount, Communication, Recorded
 from dbgext.protocol.pickles import load_plain
-from dbgext.protocol.replies import Json
+from dbgext.protocol.recorder import TorchDump, TorchEntry
 
 
-def with_recorders(result: Json, blob: bytes, last: int | None, raw: bool) -> Json:
+def with_recorders(result: Dumped, blob: bytes, last: int | None, raw: bool) -> Communication:
     """Without the recorders' lists of members, which grow with the job: the agent's `groups` are packed."""
-    recorders: list[Json] = []
+    recorders: list[Recorded] = []
     barriers = result.pop("barriers")
     for length in result.pop("dump_lengths"):
-        dump = load_plain(blob[:length]) | {"pg_config": {}}
+        dump = cast(TorchDump, load_plain(blob[:length]))
+        dump["pg_config"] = {}
         if "gloo" in result["hooked"] and not recorders and not raw:
             dump["entries"] = _as_gloo_numbered_them(dump.get("entries", []), barriers)
         recorders.append(recorder.compact(dump, last, raw))
         blob = blob[length:]
-    return result | {"recorders": recorders}
+    account: AgentAccount = result
+    return {**account, "recorders": recorders}
 
 
-def _as_gloo_numbered_them(entries: list[Json], barriers: dict[str, tuple[int, list[float]]]) -> list[Json]:
+def _as_gloo_numbered_them(entries: list[TorchEntry], barriers: dict[str, tuple[int, list[float]]]) -> list[TorchEntry]:
     """Where torch records gloo through a hook, it adds sends and receives, and leaves no room for monitored barriers.
 
     The agent has both, and knows more of them.

@@ -9,15 +9,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dbgext.protocol.errors import DbgextError, RefusedError
-from dbgext.protocol.replies import Json
+from dbgext.protocol.failures import Code, failure_of
+from dbgext.protocol.messages.common import Params, Refusal
 from dbgext.protocol.wire import Head, WireError, parse_head
-from dbgext.sidecar.gate import MAX_BODY_BYTES, UNAUTHORISED, Gate, Ticket
+from dbgext.sidecar.gate import MAX_BODY_BYTES, UNAUTHORISED, Gate, Objection, Ticket
 
 MAX_READING = 256
 MAX_WORKING = 32
 READ_TIMEOUT_S = 10.0
 _SEND_TIMEOUT_S = 60.0
+_STATUS_OF = {Code.BAD_REQUEST: 400, Code.FORBIDDEN: 403, Code.NO_HANDLER: 404, Code.OUR_FAULT: 500}  # Or else 503.
+_TOO_LARGE: Objection = 413, {"error": "the request is over 1 MB", "code": Code.BAD_REQUEST}
+_BUSY: Objection = 503, {"error": "its sidecar is busy. Try again", "code": Code.BUSY}
 
 
 @dataclass
@@ -30,7 +33,7 @@ class _Incoming:
 
 
 class Server:
-    def __init__(self, listener: socket.socket, gate: Gate, call: Callable[[str, Json], object]) -> None:
+    def __init__(self, listener: socket.socket, gate: Gate, call: Callable[[str, Params], object]) -> None:
         self._listener, self._gate, self._call = listener, gate, call
         self._selector = selectors.DefaultSelector()
         self._reading: dict[socket.socket, _Incoming] = {}  # Oldest first.
@@ -81,7 +84,7 @@ class Server:
         if not (ticket := incoming.ticket):
             if not (ticket := self._gate.admit(head)):
                 return self._refuse(connection, UNAUTHORISED)
-            too_large = (413, {"error": "the request is over 1 MB"}) if head.body_length > MAX_BODY_BYTES else None
+            too_large = _TOO_LARGE if head.body_length > MAX_BODY_BYTES else None
             if objection := self._gate.objection(ticket) or too_large:
                 return self._refuse(connection, self._gate.reply(ticket, *objection))
             incoming.ticket = ticket
@@ -91,7 +94,7 @@ class Server:
         if objection := self._gate.objection_to_body(ticket, body):
             return self._refuse(connection, self._gate.reply(ticket, *objection))
         if not self._workers.acquire(blocking=False):
-            return self._refuse(connection, self._gate.reply(ticket, 503, {"error": "its sidecar is busy. Try again"}))
+            return self._refuse(connection, self._gate.reply(ticket, *_BUSY))
         self._forget(connection)
         return threading.Thread(target=self._work, args=(connection, ticket, body), daemon=True).start()
 
@@ -114,10 +117,10 @@ class Server:
     def _answer(self, path: str, body: bytes) -> tuple[int, object]:
         try:
             return 200, self._call(path.removeprefix("/handler/"), json.loads(body or "{}"))
-        except DbgextError as error:
-            return error.status if isinstance(error, RefusedError) else 503, {"error": str(error)}
         except Exception as error:
-            return 500, {"error": f"its sidecar failed: {error!r}"}
+            code, text = failure_of(error, "its sidecar")
+            refusal: Refusal = {"error": text, "code": code}
+            return _STATUS_OF.get(code, 503), refusal
 
     def _forget(self, connection: socket.socket) -> None:
         if self._reading.pop(connection, None):

@@ -7,8 +7,8 @@ import os
 import re
 
 from dbgext.protocol import procfs
+from dbgext.protocol.messages.channel import RankSetup
 from dbgext.protocol.redaction import redact
-from dbgext.protocol.replies import Json
 from dbgext.sidecar.listening import interface_addresses
 
 _VARIABLES = re.compile(
@@ -18,14 +18,16 @@ _VARIABLES = re.compile(
 _MAX_SCRIPT_BYTES = 16 * 1024 * 1024
 
 
-def describe(pid: int, inside: Json) -> dict[str, str]:
+def describe(pid: int, inside: RankSetup | None) -> dict[str, str]:
     """`inside` is what the agent said, if it could. /proc has the environment only as it was at the start."""
-    environ = inside.get("environ") or procfs.environ(pid) or os.environ  # Ours is a copy, and outlasts the rank.
+    environ = (
+        (inside and inside["environ"]) or procfs.environ(pid) or os.environ
+    )  # Ours is a copy, and outlasts the rank.
     found = {name: redact(name, value)[:1000] for name, value in sorted(environ.items()) if _VARIABLES.match(name)}
-    found |= _versions_from_outside(pid) | inside.get("facts", {})
+    found |= _versions_from_outside(pid) | (inside["facts"] if inside else {})
     found["interfaces"] = " ".join(sorted({name for name, _ in interface_addresses()}))
     found["devices"] = _devices()
-    if digest := _script_hash(pid, inside.get("script")):
+    if digest := _script_hash(pid, inside["script"] if inside else None):
         found["script hash"] = digest
     return found
 

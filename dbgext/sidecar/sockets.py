@@ -6,12 +6,12 @@ import socket
 import struct
 
 from dbgext.protocol import procfs
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.network import TcpSocket
 
 _STATES = {"01": "established", "02": "connecting", "0A": "listening"}
 
 
-def tcp_sockets(pid: int) -> list[Json]:
+def tcp_sockets(pid: int) -> list[TcpSocket]:
     """The oldest first."""
     inodes = set()
     with contextlib.suppress(OSError):

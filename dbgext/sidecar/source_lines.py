@@ -5,15 +5,15 @@ import os
 import threading
 from collections.abc import Iterable
 
+from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.places import Owner, owner_of
-from dbgext.protocol.replies import Json
 
 _WAIT_S = 0.5
 _MAX_FILE_BYTES = 4 * 1024 * 1024
 _readers = threading.BoundedSemaphore(8)
 
 
-def add_source_lines(frames: Iterable[Json], pid: int) -> None:
+def add_source_lines(frames: Iterable[StackFrame], pid: int) -> None:
     """Give each frame that is not the runtime's its `code`. A dead network mount costs half a second, not the reply."""
     wanted = [frame for frame in frames if owner_of(frame["file"]) < Owner.RUNTIME]
     lines: dict[tuple[str, int], str] = {}

@@ -1,12 +1,10 @@
 """What a source is."""
 
-from collections.abc import Collection
-from typing import Protocol
+from typing import Protocol, cast
 
-from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.fanout import Progress
-from dbgext.protocol.ranksets import format_ranks, name_ranks
-from dbgext.protocol.replies import Json, Replies
+from dbgext.protocol.handlers import Other, Query, Reply
+from dbgext.protocol.replies import Replies
 
 
 class Source(Protocol):
@@ -14,13 +12,18 @@ class Source(Protocol):
     is_live: bool  # Whether a second look can differ from the first.
 
     def ask(
-        self, handler: str, params: Json, ranks: list[int] | None, timeout: float, progress: Progress | None = None
-    ) -> Replies:
+        self, query: Query[Reply], ranks: list[int] | None, timeout: float, progress: Progress | None = None
+    ) -> Replies[Reply]:
         """Ask all ranks, or the given ones. A rank that cannot answer is a failure in the replies."""
         ...
 
 
-def select_ranks(wanted: list[int] | None, known: Collection[int], name: str) -> set[int]:
-    if unknown := [rank for rank in wanted or [] if rank not in known]:
-        raise DbgextError(f"{name} has no {name_ranks(unknown)}. Choose from {format_ranks(known, most=8)}.")
-    return set(known if wanted is None else wanted)
+class Ask(Protocol):
+    """A source with its timeout settled."""
+
+    def __call__(self, query: Query[Reply], ranks: list[int] | None, /) -> Replies[Reply]: ...
+
+
+def replies_to(query: Query[Reply], replies: Replies[Other]) -> Replies[Reply]:
+    """For a source that has found out which handler the query is for, which the type checker cannot follow."""
+    return cast(Replies[Reply], replies)

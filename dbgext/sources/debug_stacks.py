@@ -7,13 +7,15 @@ import re
 import time
 from collections.abc import Callable, Iterable
 
+from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.fanout import Response
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.looks import LookParams
+from dbgext.protocol.messages.stacks import RankStacks
 from dbgext.protocol.secret import make_private, state_folder
 from dbgext.protocol.text import one_line
 from dbgext.sources import stack_text
 
-Outcomes = dict[int, Response | str]
+Outcomes = dict[int, Response | Failure]
 Post = Callable[[Iterable[int], str, float], Outcomes]
 
 _PING_S = 2.0
@@ -21,30 +23,31 @@ _RETRY_STUCK_S = 3600
 _THREAD_ID = re.compile(r"hread 0x[0-9a-f]+")
 
 
-def text_of(outcome: Response | str, any_status: bool = False) -> str | None:
+def text_of(outcome: Response | Failure, any_status: bool = False) -> str | None:
     is_usable = isinstance(outcome, Response) and (any_status or outcome.status == 200)
     return outcome.body.decode(errors="replace") if isinstance(outcome, Response) and is_usable else None
 
 
-def why_not(outcome: Response | str) -> str:
-    if isinstance(outcome, str):
+def why_not(outcome: Response | Failure) -> Failure:
+    if isinstance(outcome, Failure):
         return outcome
-    return f"HTTP {outcome.status} {one_line(outcome.body[:400].decode(errors='replace'), 120)}"
+    text = one_line(outcome.body[:400].decode(errors="replace"), 120)
+    return Failure(Code.NO_HANDLER if outcome.status == 404 else Code.UNABLE, f"HTTP {outcome.status} {text}")
 
 
 def read_stacks(
-    post: Post, urls: dict[int, str], params: Json, timeout: float, with_ids: bool
-) -> tuple[dict[int, Json | str], set[int], dict[int, str]]:
+    post: Post, urls: dict[int, str], params: LookParams, timeout: float, with_ids: bool
+) -> tuple[dict[int, RankStacks | str], set[int], dict[int, Failure]]:
     """Each rank's stacks or why there are none, the ranks that hold the GIL, and why the others are silent.
 
     Without thread ids, alike ranks get one object.
     """
     notes = ("children need `dbgext run` or `dbgext attach`",) * bool(params.get("children"))
-    found: dict[int, Json | str] = {}
-    silent: dict[int, str] = {}
+    found: dict[int, RankStacks | str] = {}
+    silent: dict[int, Failure] = {}
 
     @functools.cache
-    def parse(text: str, source: str, *more_notes: str) -> Json | None:
+    def parse(text: str, source: str, *more_notes: str) -> RankStacks | None:
         threads = (stack_text.from_py_spy if source == "py-spy" else stack_text.from_faulthandler)(text)
         return {"threads": threads, "source": source, "notes": [*notes, *more_notes]} if threads else None
 
@@ -59,13 +62,13 @@ def read_stacks(
     stuck = _StuckRanks()
     held = [rank for rank, url in urls.items() if url in stuck and rank not in found]
     for rank, outcome in post(urls.keys() - found.keys() - set(held), "dump_traceback", timeout).items():
-        if isinstance(outcome, str):
+        if isinstance(outcome, Failure):
             silent[rank] = outcome
             continue
         text = text_of(outcome) or ""
         part = parse(text if with_ids else _THREAD_ID.sub("hread 0x0", text), "faulthandler", *no_native.get(rank, []))
         found[rank] = part or f"its reply holds no stacks: {why_not(outcome)}"
-    late = [rank for rank, why in silent.items() if why.startswith("no answer")]
+    late = [rank for rank, why in silent.items() if why.code == Code.SILENT]
     held += [rank for rank, outcome in post(late, "ping", min(timeout / 4, _PING_S)).items() if text_of(outcome)]
 
     holding = set()
@@ -73,7 +76,7 @@ def read_stacks(
         part = parse(
             text_of(outcome, any_status=True) or "", "py-spy", "stacks are from py-spy, since the GIL was held"
         )
-        if isinstance(outcome, str) and rank not in silent:
+        if isinstance(outcome, Failure) and rank not in silent:
             silent[rank] = outcome
             continue
         silent.pop(rank, None)

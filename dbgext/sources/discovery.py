@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dbgext.protocol import addresses
-from dbgext.protocol.client import WRONG_SECRET, Client
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import Process, Registry
-from dbgext.protocol.secret import load_secret, state_folder
+from dbgext.protocol.secret import state_folder
+from dbgext.protocol.survivors import answering_launches
 from dbgext.sources import remote
 from dbgext.sources.base import Source
+from dbgext.sources.checking import checking_client
 from dbgext.sources.dumps import DumpSource
 from dbgext.sources.live import LiveSource, describe_exit
 from dbgext.sources.snapshot import SnapshotSource
@@ -48,9 +49,9 @@ def _state(registry: Registry, processes: list[Process]) -> str:
     if not alive or any(process.is_local for process in alive):
         return "live" if alive else "ended"
     # A scheduler kills the sidecars too, and then nobody notes the exit.
-    sample = list({process.host: process for process in alive}.values())[:_PINGED_HOSTS]
-    replies = Client(load_secret(registry.folder)).ask(sample, "ping", {}, _PING_TIMEOUT_S)
-    return "live" if replies.answers or WRONG_SECRET in replies.failures.values() else "unreachable"
+    newest_by_host = {process.host: process for process in sorted(alive, key=lambda process: process.started)}
+    sample = sorted(newest_by_host.values(), key=lambda process: -process.started)[:_PINGED_HOSTS]
+    return "live" if answering_launches(checking_client(registry), sample, _PING_TIMEOUT_S) else "unreachable"
 
 
 def open_target(target: Target, timeout: float, via: str | None = None) -> Source:

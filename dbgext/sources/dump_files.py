@@ -7,21 +7,25 @@ import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias, cast
 
 from dbgext.protocol import recorder
+from dbgext.protocol.messages.communication import Recorded
 from dbgext.protocol.pickles import load_plain
-from dbgext.protocol.replies import Json
 from dbgext.protocol.text import one_line
 from dbgext.sources.dump_tail import load_ends
 
 MAX_DUMP_BYTES = 256 * 1024 * 1024
 MAX_RANKS = 1 << 20
 EXPANDS = "it takes far more memory or time than a dump of its size: it is damaged or no dump"
-_FREE = ("raw", "pg_config")
 _EXTENSIONS = re.compile(r"(\.(gz|gzip|json|pkl|pickle|pt|bin|dump|dat|txt|fr|trace))+$", re.IGNORECASE)
 _COPY_MARK = re.compile(r"( \(\d+\)| - Copy( \(\d+\))?| copy( \d+)?)$")
 _LABELLED_RANK = re.compile(r"(?<!local)(?<!local[_-])rank[_.=-]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,7})$")
+
+
+# The dump without its stacks, or why it is damaged; those stacks; and what went wrong in the worker, if neither.
+WorkerReply: TypeAlias = tuple[Recorded | str | None, list[bytes], str]
 
 
 class DamagedDumpError(Exception):
@@ -35,7 +39,7 @@ def rank_of(path: Path) -> int | None:
     return int(match[1]) if match and int(match[1]) < MAX_RANKS else None
 
 
-def try_to_read(path: Path, last: int | None, raw: bool, allow: Callable[[int], None]) -> Json | str:
+def try_to_read(path: Path, last: int | None, raw: bool, allow: Callable[[int], None]) -> Recorded | str:
     """The dump in compact form, or why it cannot be read. `allow` is told its size before it is decoded."""
     try:
         return _read_dump(path, last, raw, allow)
@@ -45,11 +49,11 @@ def try_to_read(path: Path, last: int | None, raw: bool, allow: Callable[[int], 
         return str(error)
 
 
-def _read_dump(path: Path, last: int | None, raw: bool, allow: Callable[[int], None]) -> Json:
+def _read_dump(path: Path, last: int | None, raw: bool, allow: Callable[[int], None]) -> Recorded:
     try:
         data = _read_bytes(path)
         allow(len(data))
-        dump = (last and load_ends(data, last)) or _decode(data)
+        dump: object = (last and load_ends(data, last)) or _decode(data)
     except OSError as error:
         raise DamagedDumpError(error.strerror or one_line(str(error))) from None
     except (EOFError, zlib.error):
@@ -61,14 +65,13 @@ def _read_dump(path: Path, last: int | None, raw: bool, allow: Callable[[int], N
     ):
         raise DamagedDumpError("it is not a recorder dump")
     try:
-        compacted = recorder.compact(dump, last, raw)
+        compacted = recorder.compact(cast(recorder.TorchDump, dump), last, raw)
         for config in compacted["pg_config"].values():
             if max(map(int, re.findall(r"\d{7,}", str(config.get("ranks")))), default=0) >= MAX_RANKS:
                 raise DamagedDumpError(f"its job is over the limit of {MAX_RANKS:,} ranks")
-        # A pickle can hold other types than JSON, and one list many times over.
-        return compacted | {
-            name: json.loads(json.dumps(compacted[name], default=repr)) for name in _FREE if name in compacted
-        }
+        if raw:  # A pickle can hold other types than JSON, and one list many times over.
+            compacted["raw"] = json.loads(json.dumps(compacted["raw"], default=repr))
+        return compacted
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise DamagedDumpError(f"its entries are not the recorder's ({one_line(repr(error), 90)})") from None
 

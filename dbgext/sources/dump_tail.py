@@ -8,9 +8,10 @@ the rest refer to. Where anything is amiss, the caller reads the whole.
 import contextlib
 import itertools
 import re
+from typing import cast
 
 from dbgext.protocol.pickles import load_plain
-from dbgext.protocol.replies import Json
+from dbgext.protocol.recorder import TorchDump
 
 _FIRST_KEPT = (128, 384)  # The second number is added if a step is longer.
 _SPARE = 8  # A number's bytes may look like the key.
@@ -20,7 +21,7 @@ _FETCH = {b"q": b"h", b"r": b"j"}
 _TRUE, _FALSE = b"\x88", b"\x89"
 
 
-def load_ends(data: bytes, last: int) -> Json | None:
+def load_ends(data: bytes, last: int) -> TorchDump | None:
     """The dump without most of the completed entries before the `last` ones."""
     if not data.startswith(b"\x80\x02") or not (defined := _DEFINITION.search(data)):
         return None
@@ -34,7 +35,7 @@ def load_ends(data: bytes, last: int) -> Json | None:
         if end - start < len(data) / 3 or data.find(key + _FALSE, start, end) >= 0:
             return None
         with contextlib.suppress(Exception):  # Such as a reference to what was left out.
-            dump: Json = load_plain(data[:start] + data[end:])
+            dump = cast(TorchDump, load_plain(data[:start] + data[end:]))
             steps = [b["record_id"] - a["record_id"] for a, b in itertools.pairwise(dump["entries"])]
             if sum(step != 1 for step in steps) == 1 and set(steps[-last:]) == {1}:
                 return dump

@@ -27,7 +27,7 @@ def _allow(size: int) -> None:
 
 
 def main() -> None:
-    from dbgext.sources.dump_files import MAX_DUMP_BYTES, try_to_read
+    from dbgext.sources.dump_files import MAX_DUMP_BYTES, WorkerReply, try_to_read
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.disable()
@@ -35,11 +35,17 @@ def main() -> None:
         while True:
             path, last, raw = marshal.load(sys.stdin.buffer)
             _allow(MAX_DUMP_BYTES)
-            dump = try_to_read(Path(path), last, raw, _allow)
-            if isinstance(dump, dict):  # As text, the parent can tell alike stacks at a glance.
-                dump["stacks"] = [marshal.dumps(stack, 2) for stack in dump["stacks"]]
-            reply = marshal.dumps(dump)
-            sys.stdout.buffer.write(len(reply).to_bytes(8, "big") + reply)
+            reply: WorkerReply
+            try:
+                dump = try_to_read(Path(path), last, raw, _allow)
+            except Exception as error:
+                reply = None, [], repr(error)
+            else:
+                # As bytes, the parent can tell alike stacks at a glance.
+                stacks = [] if isinstance(dump, str) else [marshal.dumps(stack, 2) for stack in dump["stacks"]]
+                reply = dump if isinstance(dump, str) else {**dump, "stacks": []}, stacks, ""
+            data = marshal.dumps(reply)  # type: ignore[arg-type]  # A TypedDict is a dict.
+            sys.stdout.buffer.write(len(data).to_bytes(8, "big") + data)
             sys.stdout.buffer.flush()
 
 

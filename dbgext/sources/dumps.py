@@ -7,11 +7,17 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from dbgext.protocol.collector import paused_collector
-from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.fanout import INTERRUPTED, Progress
-from dbgext.protocol.replies import Answer, Json, Replies
-from dbgext.sources.base import select_ranks
+from dbgext.protocol import handlers
+from dbgext.protocol.collector import without_collector
+from dbgext.protocol.errors import DbgextError, Interruption
+from dbgext.protocol.failures import INTERRUPTED, Code, Failure
+from dbgext.protocol.fanout import Progress
+from dbgext.protocol.handlers import Query, Reply
+from dbgext.protocol.messages.communication import Recorded
+from dbgext.protocol.messages.looks import LookParams, LookReply
+from dbgext.protocol.ranksets import select_ranks
+from dbgext.protocol.replies import Answer, Replies
+from dbgext.sources.base import replies_to
 from dbgext.sources.dump_files import rank_of
 from dbgext.sources.dump_pool import read_dumps
 from dbgext.sources.trace_files import list_traces
@@ -32,15 +38,18 @@ class DumpSource:
             raise DbgextError(f"There are no files in {target}. Give the folder that holds the job's recorder dumps.")
 
     def ask(
-        self, handler: str, params: Json, ranks: list[int] | None, timeout: float, progress: Progress | None = None
-    ) -> Replies:
-        if handler == "profile":
-            return list_traces(self._paths, ranks, self.name)
-        if handler not in ("status", "collectives", "look"):
+        self, query: Query[Reply], ranks: list[int] | None, timeout: float, progress: Progress | None = None
+    ) -> Replies[Reply]:
+        if query.name == handlers.PROFILE.name:
+            return replies_to(query, list_traces(self._paths, ranks, self.name))
+        params = handlers.look_params(query)
+        if params is None or query.name == handlers.STACKS.name:
             raise DbgextError(
                 "That needs a live job. Dumps give `ranks`, `collectives`, `heatmap` and `diagnose`, traces `profile`."
             )
         replies = self._read_all(params, progress)
+        if replies.interrupted and replies.is_empty:
+            raise Interruption
         if not replies.answers:
             damaged = next((f" {why}." for why in replies.failures.values()), "")
             raise DbgextError(
@@ -54,14 +63,15 @@ class DumpSource:
             wanted = replies.selected = select_ranks(ranks, range(replies.world_size), self.name)
             replies.answers = [answer for answer in replies.answers if answer.rank in wanted]
             replies.failures = {rank: why for rank, why in replies.failures.items() if rank in wanted}
-        return replies
+            replies.unheard = sum(answer.body["status"]["state"] == "not_asked" for answer in replies.answers)
+        return replies_to(query, replies)
 
-    @paused_collector()
-    def _read_all(self, params: Json, progress: Progress | None) -> Replies:
-        replies = Replies()
+    @without_collector
+    def _read_all(self, params: LookParams, progress: Progress | None) -> Replies[LookReply]:
+        replies: Replies[LookReply] = Replies()
         read: dict[int, Path] = {}
-        unread: dict[Path, str] = {}
-        dumps: dict[Path, Json | str] = {}
+        unread: dict[Path, Failure] = {}
+        dumps: dict[Path, Recorded | Failure] = {}
         try:
             with contextlib.closing(read_dumps(self._paths, params.get("last"), bool(params.get("raw")))) as reading:
                 for path, dump in reading:
@@ -74,10 +84,13 @@ class DumpSource:
             rank, dump = rank_of(path), dumps.get(path, INTERRUPTED)
             if dump == INTERRUPTED and rank is not None:
                 replies.answers.append(Answer(rank, "", None, {"status": {"state": "not_asked"}}))
-            elif isinstance(dump, str):
+                replies.unheard += 1
+            elif isinstance(dump, Failure):
                 unread[path] = dump
             elif rank is None:
-                unread[path] = "its name holds no rank. Rename it to end in its rank, like rank_3"
+                unread[path] = Failure(
+                    Code.UNREADABLE, "its name holds no rank. Rename it to end in its rank, like rank_3"
+                )
             elif rank in read:
                 raise DbgextError(
                     f"There are two dumps for rank {rank}: {read[rank]} and {path}. "
@@ -85,13 +98,18 @@ class DumpSource:
                 )
             else:
                 read[rank] = path
-                body = {"communication": {"recorders": [dump]}, "status": {"state": "dumped", "path": str(path)}}
+                body: LookReply = {
+                    "communication": {"recorders": [dump]},
+                    "status": {"state": "dumped", "path": str(path)},
+                }
                 replies.answers.append(Answer(rank, "", None, body))
         # Only a file that is named like the dumps speaks for a rank.
         prefixes = {_prefix(path) for path in read.values()}
         for path, why in unread.items():
             rank = rank_of(path) if _prefix(path) in prefixes else None
-            replies.failures[str(path) if rank is None or rank in read else rank] = f"{path.name}: {why}"
+            replies.failures[str(path) if rank is None or rank in read else rank] = Failure(
+                why.code, f"{path.name}: {why}"
+            )
         return replies
 
 

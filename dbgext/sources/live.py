@@ -5,23 +5,30 @@ import signal
 import time
 from collections.abc import Callable
 
-from dbgext.protocol.client import Client
-from dbgext.protocol.collector import paused_collector
+from dbgext.protocol import handlers
+from dbgext.protocol.client import not_understood
+from dbgext.protocol.collector import without_collector
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.fanout import INTERRUPTED, Progress
+from dbgext.protocol.failures import INTERRUPTED, Code, Failure
+from dbgext.protocol.fanout import Progress
+from dbgext.protocol.handlers import Other, Query, Reply
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.network import NetworkReply
+from dbgext.protocol.ranksets import select_ranks
 from dbgext.protocol.registry import Process, Registry, current_processes, process_from
 from dbgext.protocol.relaying import Router, most_direct
-from dbgext.protocol.replies import Answer, Json, Replies
-from dbgext.protocol.secret import load_secret
+from dbgext.protocol.replies import Answer, Replies
+from dbgext.protocol.survivors import without_killed_runs
 from dbgext.protocol.text import duration, one_line
 from dbgext.sources import survey
-from dbgext.sources.base import select_ranks
+from dbgext.sources.base import replies_to
+from dbgext.sources.checking import checked, checking_client
 
-NOT_REGISTERED = "it has not registered: it has not started, runs without dbgext, or uses another DBGEXT_DIR"
+NOT_REGISTERED = Failure(
+    Code.NOT_REGISTERED, "it has not registered: it has not started, runs without dbgext, or uses another DBGEXT_DIR"
+)
 _ON_LOOPBACK = "it listens on loopback. Run dbgext on {host}, or start the job with `dbgext run --bind 0.0.0.0`"
-_LOOKS = ("status", "stacks", "collectives", "look", "network")
-_SURVEYED = ("stacks", "collectives", "look")
-_UNLIKE = ("locals", "raw")  # With these, no two ranks answer alike.
+_SURVEYED = (handlers.STACKS.name, handlers.COLLECTIVES.name, handlers.LOOK.name)
 _ENTRIES = 256
 _MOST_LISTED_ANEW = 1024
 _REUSE = 30  # Times as long as listing took.
@@ -40,33 +47,36 @@ class LiveSource:
 
     @classmethod
     def from_registry(cls, registry: Registry, name: str) -> "LiveSource":
-        client = Client(load_secret(registry.folder))
+        client = checking_client(registry)
 
         def list_processes() -> list[Process]:
+            return without_killed_runs(client, all_noted(), _MEET_TIMEOUT_S)
+
+        def all_noted() -> list[Process]:
             noted = registry.processes(name)
             alive = list(itertools.islice(filter(Process.may_be_alive, noted), 1))
             if not alive or len(noted) >= alive[0].world_size or registry.is_shared(name):
                 return noted
             # The other hosts may have folders of their own.
-            answers = client.ask(alive, "meet", {"wants_all": True, "may_ask": True}, _MEET_TIMEOUT_S).answers
+            answers = client.ask(alive, handlers.MEET({"wants_all": True, "may_ask": True}), _MEET_TIMEOUT_S).answers
             return current_processes([*(process_from(r) for a in answers for r in a.body["processes"]), *noted])
 
         return cls(name, list_processes, Router(client))
 
+    @without_collector
     def ask(
-        self, handler: str, params: Json, ranks: list[int] | None, timeout: float, progress: Progress | None = None
-    ) -> Replies:
-        with paused_collector():
-            if not (processes := self._processes()):
-                raise DbgextError(f"The job {self.name} is no longer registered. `dbgext jobs` lists the live ones.")
-            world_size = max(process.world_size for process in processes)
-            wanted = select_ranks(ranks, {*range(world_size), *(p.rank for p in processes)}, f"The job {self.name}")
-            asked = processes if ranks is None else [process for process in processes if process.rank in wanted]
-            replies = self._ask_alive([p for p in asked if p.may_be_alive()], handler, params, timeout, progress)
-            replies.world_size, replies.selected = world_size, None if ranks is None else wanted
-            self._account_for_the_rest(asked, replies, handler in _LOOKS)
-            replies.failures.update(dict.fromkeys(wanted - {process.rank for process in asked}, NOT_REGISTERED))
-            return replies
+        self, query: Query[Reply], ranks: list[int] | None, timeout: float, progress: Progress | None = None
+    ) -> Replies[Reply]:
+        if not (processes := self._processes()):
+            raise DbgextError(f"The job {self.name} is no longer registered. `dbgext jobs` lists the live ones.")
+        world_size = max(process.world_size for process in processes)
+        wanted = select_ranks(ranks, {*range(world_size), *(p.rank for p in processes)}, f"The job {self.name}")
+        asked = processes if ranks is None else [process for process in processes if process.rank in wanted]
+        replies = self._ask_alive([process for process in asked if process.may_be_alive()], query, timeout, progress)
+        replies.world_size, replies.selected = world_size, None if ranks is None else wanted
+        self._account_for_the_rest(asked, replies, query.reply)
+        replies.failures.update(dict.fromkeys(wanted - {process.rank for process in asked}, NOT_REGISTERED))
+        return replies
 
     def _processes(self, anew: bool = False) -> list[Process]:
         """Ranks join, exit and restart, so the list is read again, unless that would take much of the time."""
@@ -78,26 +88,30 @@ class LiveSource:
         return self._listed
 
     def _ask_alive(
-        self, alive: list[Process], handler: str, params: Json, timeout: float, progress: Progress | None
-    ) -> Replies:
-        if handler == "network" and params.get("probe"):  # One rank probes for its whole host.
+        self, alive: list[Process], query: Query[Reply], timeout: float, progress: Progress | None
+    ) -> Replies[Reply]:
+        if query.variant == handlers.PROBES.variant:  # One rank probes for its whole host.
             by_host = {process.host_key: process.rank for process in reversed(alive)}
-            params = {"probers": sorted(by_host.values())[:_MOST_PROBERS]}
-        is_surveyed = handler in _SURVEYED and len(alive) > most_direct() and not any(map(params.get, _UNLIKE))
-        by_rank = {process.rank: process for process in alive} if is_surveyed else {}
-        if not is_surveyed or len(by_rank) < len(alive):  # Digests go by rank, and two may claim one.
-            return self._router.ask(alive, handler, params, timeout, progress)
+            probes = handlers.PROBES({"probers": sorted(by_host.values())[:_MOST_PROBERS]})
+            return replies_to(query, self._router.ask(alive, probes, timeout, progress))
+        params = handlers.look_params(query) or {}
+        can_be_alike = query.name in _SURVEYED and not (params.get("locals") or params.get("raw"))
+        by_rank = {process.rank: process for process in alive} if can_be_alike and len(alive) > most_direct() else {}
+        if not by_rank or len(by_rank) < len(alive):  # Digests go by rank, and two may claim one.
+            return self._router.ask(alive, query, timeout, progress)
 
-        def ask(name: str, values: Json, some: list[int] | None) -> Replies:
+        def ask(part: Query[Other], some: list[int] | None) -> Replies[Other]:
             chosen = alive if some is None else [by_rank[rank] for rank in some if rank in by_rank]
-            return self._router.ask(chosen, name, values, timeout, progress)
+            return self._router.ask(chosen, part, timeout, progress)
 
-        replies = survey.stacks(ask, params) if handler == "stacks" else survey.look(ask, {"last": _ENTRIES} | params)
+        is_of_stacks = query.name == handlers.STACKS.name
+        replies = survey.stacks(ask, params) if is_of_stacks else survey.look(ask, {"last": _ENTRIES, **params})
         in_order = [by_rank.get(rank) for rank in range(max(by_rank) + 1)]
-        replies.likeness |= {"hosts": [p and p.host for p in in_order], "pids": [p and p.pid for p in in_order]}
-        return replies
+        replies.likeness["hosts"] = [process.host if process else None for process in in_order]
+        replies.likeness["pids"] = [process.pid if process else None for process in in_order]
+        return replies_to(query, replies)
 
-    def _account_for_the_rest(self, asked: list[Process], replies: Replies, with_stand_ins: bool) -> None:
+    def _account_for_the_rest(self, asked: list[Process], replies: Replies[Reply], kind: type[Reply]) -> None:
         answered = {(answer.host, answer.pid) for answer in replies.answers}
         digested = set(replies.digested) - replies.failures.keys()
         if not (silent := [p for p in asked if p.rank not in digested and (p.host, p.pid) not in answered]):
@@ -107,22 +121,39 @@ class LiveSource:
         latest = {(process.host, process.pid): process for process in self._processes(anew=is_news)}
         for process in (latest.get((each.host, each.pid), each) for each in silent):
             if not process.may_be_alive():
-                replies.failures[process.rank] = describe_exit(process)
+                replies.failures[process.rank] = Failure(Code.EXITED, describe_exit(process))
             elif process.is_out_of_reach():
-                replies.failures[process.rank] = _ON_LOOPBACK.format(host=process.host)
-            if with_stand_ins:
-                is_unasked = replies.failures.get(process.rank) in (INTERRUPTED, survey.NO_DETAIL)
-                body = {"status": {"state": "not_asked"}} if is_unasked else _stand_in(process)
-                replies.answers.append(Answer(process.rank, process.host, process.pid, body))
+                replies.failures[process.rank] = Failure(Code.UNREACHABLE, _ON_LOOPBACK.format(host=process.host))
+            if kind in (LookReply, NetworkReply):
+                _add_stand_in(replies, process, kind)
 
 
-def _stand_in(process: Process) -> Json:
+def _add_stand_in(replies: Replies[Reply], process: Process, kind: type[Reply]) -> None:
+    is_unasked = replies.failures.get(process.rank) in (INTERRUPTED, survey.NO_DETAIL)
+    known: LookReply = {"status": {"state": "not_asked"}} if is_unasked else _from_registry(process)
+    try:
+        replies.answers.append(Answer(process.rank, process.host, process.pid, checked(known, kind)))
+        replies.unheard += process.may_be_alive()
+    except ValueError as problem:
+        replies.failures[process.rank] = not_understood(problem)
+
+
+def _from_registry(process: Process) -> LookReply:
     """What the registry knows of a process that does not answer."""
     if process.may_be_alive():
         return {"status": {"state": "unreachable"}, "network": process.trouble}
-    noted = process.exit or {}
-    status = {"exit_status": noted.get("status"), "exit_time": noted.get("time"), "exception": noted.get("exception")}
-    return {"status": {"state": "exited", **status}, **{part: noted.get(part) for part in ("communication", "network")}}
+    if not (note := process.exit):
+        return {"status": {"state": "exited"}}
+    return {
+        "status": {
+            "state": "exited",
+            "exit_status": note["status"],
+            "exit_time": note["time"],
+            "exception": note["exception"],
+        },
+        "communication": note.get("communication"),
+        "network": note.get("network"),
+    }
 
 
 def describe_exit(process: Process) -> str:

@@ -8,14 +8,18 @@ from urllib.parse import urlsplit
 
 from dbgext.protocol import addresses, store
 from dbgext.protocol.client import WRONG_SECRET, Client
-from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.fanout import Request, fan_out
+from dbgext.protocol.errors import DbgextError, Interruption
+from dbgext.protocol.failures import Failure
+from dbgext.protocol.fanout import Request, fan_out_whole
+from dbgext.protocol.handlers import MEET
+from dbgext.protocol.messages.network import StoreReply
 from dbgext.protocol.redaction import redact
 from dbgext.protocol.registry import Process, Registry, current_processes, process_from
 from dbgext.protocol.relaying import Router
-from dbgext.protocol.secret import load_secret
+from dbgext.protocol.survivors import without_killed_runs
 from dbgext.protocol.wire import format_message
 from dbgext.sources.base import Source
+from dbgext.sources.checking import checking_client
 from dbgext.sources.debug_server import DebugServerSource, StoreSource
 from dbgext.sources.live import LiveSource
 
@@ -48,15 +52,17 @@ class Seeds:
         others = (
             [asdict(process) for process in alive[:_MOST_INTRODUCED] if not process.trouble] if len(seeds) > 1 else []
         )
-        params = {"wants_all": True, "may_ask": True, "processes": others}
-        replies = self._client.ask(seeds, "meet", params, self._timeout)
+        meeting = MEET({"wants_all": True, "may_ask": True, "processes": others})
+        replies = self._client.ask(seeds, meeting, self._timeout)
+        if replies.interrupted:
+            raise Interruption
         if not replies.answers:
-            replies = self._client.ask(alive[:_MOST_ASKED], "meet", params, self._timeout)
+            replies = self._client.ask(alive[:_MOST_ASKED], meeting, self._timeout)
         told = [process_from(record) for answer in replies.answers for record in answer.body["processes"]]
         self._known = {process.address_label: process for process in current_processes([*self._known.values(), *told])}
         for label, process in self._known.items():
             process.reached_at = self._reached.get(label)
-        return list(self._known.values())
+        return without_killed_runs(self._client, list(self._known.values()), self._timeout)
 
 
 def open_hosts(hosts: list[str], name: str | None, registry: Registry, timeout: float) -> Source | None:
@@ -64,7 +70,7 @@ def open_hosts(hosts: list[str], name: str | None, registry: Registry, timeout: 
     resolved = {host: found for host, found in addresses.resolve(hosts, timeout / 2).items() if found}
     if not resolved:
         return None
-    client = Client(load_secret(registry.folder))
+    client = checking_client(registry)
     found, problems = client.identify(
         [(each, port) for each in resolved.values() for port in addresses.PORTS], min(timeout / 2, 2)
     )
@@ -91,17 +97,19 @@ def open_via(via: str, name: object, registry: Registry, timeout: float) -> Sour
         raise DbgextError(f"Cannot read --via {via[:80]!r}. Give the HOST:PORT of one rank, like localhost:9740.")
     if not (found := addresses.resolve([endpoint[0]], timeout)[endpoint[0]]):
         raise DbgextError(f"The name {endpoint[0]!r} does not resolve. Check its spelling, or give an address.")
-    client = Client(load_secret(registry.folder))
+    client = checking_client(registry)
     identified, problems = client.identify([(found, endpoint[1])], timeout)
     if not identified:
-        hint = "" if ". " in problems[0] else f". Forward it to a rank's port, such as {addresses.PORTS[0]}"
+        hint = "" if problems[0] == WRONG_SECRET else f". Forward it to a rank's port, such as {addresses.PORTS[0]}"
         raise DbgextError(f"No rank answers at --via {via}: {problems[0]}{hint}.")
     (door,) = identified
     if name not in (None, "", door.job):
         raise DbgextError(f"--via {via} leads to the job {door.job}, not to {name}. Leave out --job.")
 
     def list_processes() -> list[Process]:
-        replies = client.ask([door], "meet", {"wants_all": True, "may_ask": True}, timeout)
+        replies = client.ask([door], MEET({"wants_all": True, "may_ask": True}), timeout)
+        if replies.interrupted:
+            raise Interruption
         if not replies.answers:
             why = replies.failures[door.rank]
             raise DbgextError(f"Rank {door.rank} at --via {via} failed: {why}. Forward the port to another rank.")
@@ -127,10 +135,10 @@ def open_address(host: str, port: int, is_http: bool, registry: Registry, timeou
 def _from_store(host: str, found: list[str], port: int, registry: Registry, timeout: float) -> Source:
     names = {host, *found}
     for job in registry.names():
-        masters = {tuple(process.master) for process in registry.processes(job) if process.may_be_alive()}
+        masters = {process.master for process in registry.processes(job) if process.may_be_alive()}
         if any(at == port and names.intersection([name, *addresses.resolve([name], 1)[name]]) for name, at in masters):
             return LiveSource.from_registry(registry, job)
-    client = Client(load_secret(registry.folder))
+    client = checking_client(registry)
     beside, _ = client.identify([(found, each) for each in addresses.PORTS], min(timeout / 4, 1))
     if own := [process for process in beside if process.master[1] == port]:
         return _from_sidecars(client, own, timeout)
@@ -143,16 +151,15 @@ def _from_store(host: str, found: list[str], port: int, registry: Registry, time
 def _from_http(where: str, found: list[str], port: int, registry: Registry, timeout: float) -> Source | None:
     def get(path: str) -> tuple[int, dict[str, str], str]:
         request = Request(found, port, lambda: format_message(f"GET {path} HTTP/1.1", {"Host": where}, b""))
-        (outcome,) = fan_out([request], timeout)
-        if isinstance(outcome, str):
-            signs = {"refused": "refused", "connect to": "dropped", "no answer": "silent"}
-            how = next((name for sign, name in signs.items() if sign in outcome), "foreign")
+        (outcome,) = fan_out_whole([request], timeout)
+        if isinstance(outcome, Failure):
+            how = outcome.code.value if outcome.code.value in _PROBLEMS else "foreign"
             raise DbgextError(f"{where} {_PROBLEMS[how]}.")
         return outcome.status, outcome.headers, outcome.body.decode(errors="replace")
 
     status, headers, page = get("/tcpstore")
     if "dbgext" in headers.get("www-authenticate", ""):
-        client = Client(load_secret(registry.folder))
+        client = checking_client(registry)
         identified, problems = client.identify([(found, port)], timeout)
         if not identified:
             raise DbgextError(f"{where} is a rank, but {problems[0]}.")
@@ -168,16 +175,16 @@ def _from_http(where: str, found: list[str], port: int, registry: Registry, time
     return None
 
 
-def _store_page(page: str, containing: str) -> dict[str, object]:
+def _store_page(page: str, containing: str) -> StoreReply:
     """The store as torch's front end prints it, with values cut short."""
     lines = re.findall(
         r"^\s*(\S.*?): b(?:['\"]|&#3[49];)(.*?)(?:['\"]|&#3[49];)?$", page.partition("<pre>")[2], re.MULTILINE
     )
-    items = [
-        [html.unescape(key), "<bytes>" if "\\x" in value else redact(key, html.unescape(value)), None]
+    items: list[tuple[str, str, int | None]] = [
+        (html.unescape(key), "<bytes>" if "\\x" in value else redact(key, html.unescape(value)), None)
         for key, value in lines
     ]
-    chosen = [item for item in items if containing in str(item[0])]
+    chosen = [item for item in items if containing in item[0]]
     return {"items": chosen, "count": len(chosen), "joined": store.joined_ranks(key for key, _ in lines)}
 
 

@@ -8,13 +8,17 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.protocol.failures import Code, Failure
+from dbgext.protocol.messages.peers import Kinds
+from dbgext.protocol.recorder import check_range
+from dbgext.protocol.replies import Answer, Body, Replies
 from dbgext.protocol.text import one_line
+from dbgext.sources.checking import check_kinds, check_seconds, checked
 
 FORMAT = "dbgext-snapshot"
 VERSION = 1
@@ -50,24 +54,29 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 
 class _Replies(msgspec.Struct):
-    answers: list[tuple[_Rank, str, int | None, Json, float, float]]
+    answers: list[tuple[_Rank, str, int | None, object, float, float]]
     failures: list[tuple[_Rank | str, str]]
     world_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_RANKS)]
     selected: list[_Rank] | None
     span: float
-    likeness: Json
+    likeness: Kinds
 
 
 class OverLimitError(ValueError):
     pass
 
 
-def encode(replies: Replies) -> bytes:
+def encode(replies: Replies[Body]) -> bytes:
     """Raises OverLimitError for what no reader would take."""
-    selected = None if replies.selected is None else sorted(replies.selected)
-    fields = {"answers": replies.answers, "failures": list(replies.failures.items()), "selected": selected}
-    fields |= {name: getattr(replies, name) for name in ("world_size", "span", "likeness")}
-    data = json.dumps(fields, separators=(",", ":")).encode()
+    saved = _Replies(
+        answers=[answer.packed() for answer in replies.answers],
+        failures=[(subject, failure.text) for subject, failure in replies.failures.items()],
+        world_size=replies.world_size,
+        selected=None if replies.selected is None else sorted(replies.selected),
+        span=replies.span,
+        likeness=replies.likeness,
+    )
+    data = json.dumps(msgspec.structs.asdict(saved), separators=(",", ":")).encode()
     _check_limits(data, MAX_PART_BYTES)
     return data
 
@@ -113,19 +122,32 @@ class SnapshotFile:
                 )
             self.manifest = msgspec.convert(described, Manifest)
 
-    def read(self, name: str) -> Replies:
+    def read(self, name: str, kind: type[Body]) -> Replies[Body]:
         with self._reading():
-            saved = msgspec.convert(self._parse(f"replies/{name}.json", MAX_PART_BYTES), _Replies)
-        answers, selected = list(map(Answer._make, saved.answers)), saved.selected
-        replies = Replies(answers, dict(saved.failures), saved.world_size, span=saved.span, likeness=saved.likeness)
-        replies.selected = None if selected is None else set(selected)
-        return replies
+            saved = checked(self._parse(f"replies/{name}.json", MAX_PART_BYTES), _Replies)
+            check_kinds(saved.likeness, saved.world_size)
+            check_range(pid or 0 for _, _, pid, *_ in saved.answers)
+            check_seconds(
+                [saved.span, *(seconds for *_, offset, error in saved.answers for seconds in (offset, error))]
+            )
+            answers = [
+                Answer(rank, host, pid, checked(body, kind), offset, error)
+                for rank, host, pid, body, offset, error in saved.answers
+            ]
+        return Replies(
+            answers,
+            {subject: Failure(Code.UNKNOWN, text) for subject, text in saved.failures},
+            saved.world_size,
+            None if saved.selected is None else set(saved.selected),
+            saved.span,
+            likeness=saved.likeness,
+        )
 
     def damaged(self, error: Exception) -> DbgextError:
         why = one_line(str(error) if isinstance(error, (ValueError, zipfile.BadZipFile)) else repr(error), 160)
         return DbgextError(f"The snapshot {self.path} is damaged: {why}. Copy it again, or save a new one.")
 
-    def _parse(self, member: str, most: int) -> Any:
+    def _parse(self, member: str, most: int) -> object:
         entry = self._archive.getinfo(member)
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others unpack without bound.
             raise ValueError(f"{member} is not compressed with deflate")

@@ -2,7 +2,7 @@
 
 import re
 
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.stacks import ThreadStack
 
 MAX_THREADS = 4096
 MAX_FRAMES = 1000  # The innermost are kept.
@@ -13,17 +13,17 @@ _SPY_THREAD = re.compile(r'Thread (\w+) ?(?:\(([^)]*)\))?(?:: "(.*)")?')
 _SPY_FRAME = re.compile(r"(.*) \(([^()]*?)(?::(\d{1,9}))?\)")
 
 
-def _thread(name: str, ident: int, holds_gil: bool = False) -> Json:
+def _thread(name: str, ident: int, holds_gil: bool = False) -> ThreadStack:
     return {"name": name, "id": ident, "main": False, "holds_gil": holds_gil, "frames": []}
 
 
-def _add_frame(thread: Json, function: str, file: str, line: int) -> None:
+def _add_frame(thread: ThreadStack, function: str, file: str, line: int) -> None:
     if len(thread["frames"]) < MAX_FRAMES:
         thread["frames"].insert(0, {"function": function, "file": file, "line": line})
 
 
-def from_faulthandler(text: str) -> list[Json]:
-    threads: list[Json] = []
+def from_faulthandler(text: str) -> list[ThreadStack]:
+    threads: list[ThreadStack] = []
     for line in text.splitlines():
         if match := _THREAD.match(line):
             del threads[MAX_THREADS - 1 :]  # The last is the main thread.
@@ -36,8 +36,8 @@ def from_faulthandler(text: str) -> list[Json]:
     return [thread for thread in reversed(threads) if thread["frames"]]
 
 
-def from_py_spy(text: str) -> list[Json]:
-    threads: list[Json] = []
+def from_py_spy(text: str) -> list[ThreadStack]:
+    threads: list[ThreadStack] = []
     for line in text.splitlines():
         if match := _SPY_THREAD.match(line[:_MAX_LINE]):
             del threads[MAX_THREADS - 1 :]

@@ -1,17 +1,24 @@
 """A look at a large job: a digest from every rank, then detail from a few ranks of each kind."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from dbgext.protocol import digests
+from dbgext.protocol.failures import Code, Failure
+from dbgext.protocol.handlers import DETAIL, DIGEST, LATENESS
+from dbgext.protocol.messages.looks import LookParams, LookReply
+from dbgext.protocol.messages.peers import DigestParams, Reference
 from dbgext.protocol.ranksets import pack_members, unpack_members
-from dbgext.protocol.replies import Answer, Json, Replies
-
-Ask = Callable[[str, Json, list[int] | None], Replies]
+from dbgext.protocol.replies import Answer, Replies
+from dbgext.sources.base import Ask
 
 MOST_DETAILED = 512
-NO_DETAIL = f"the job has over {MOST_DETAILED} kinds of ranks, and it is of a later one. Name it with --ranks"
+NO_DETAIL = Failure(
+    Code.NO_DETAIL, f"the job has over {MOST_DETAILED} kinds of ranks, and it is of a later one. Name it with --ranks"
+)
+_PAST_THE_LIMIT = Failure(Code.NO_DETAIL, "its stacks are of a kind past the limit")
+_NO_SPOKESMAN = Failure(Code.NO_DETAIL, "no rank of its kind gave its stacks. Try again")
 _MOST_STACKS = 20_000
 _RARE = 8  # A kind with no more ranks gives detail from all of them.
 _MOST_MOVING = 128
@@ -29,26 +36,26 @@ class _Seat(NamedTuple):
     name: str
 
 
-def stacks(ask: Ask, params: Json) -> Replies:
-    params = params | {"of": "stacks", "survey": os.urandom(8).hex()}
-    replies = ask("digest", params, None)
+def stacks(ask: Ask, options: LookParams) -> Replies[LookReply]:
+    params: DigestParams = {"of": "stacks", "survey": os.urandom(8).hex(), **options}
+    replies: Replies[LookReply] = ask(DIGEST(params), None).with_answers([])
     kinds = sorted((sorted(set(ranks)) for ranks in replies.facts.values()), key=len)
-    replies.failures |= {rank: "its stacks are of a kind past the limit" for k in kinds[_MOST_STACKS:] for rank in k}
+    replies.failures |= {rank: _PAST_THE_LIMIT for k in kinds[_MOST_STACKS:] for rank in k}
     kinds = kinds[:_MOST_STACKS]
     like: dict[int, list[int]] = {}
     for _ in range(3):  # The first of a kind may have gone since.
-        details = ask("detail", params, [ranks[0] for ranks in kinds])
+        details = ask(DETAIL(params), [ranks[0] for ranks in kinds])
         replies.add(details)
         like |= {ranks[0]: ranks[1:] for ranks in kinds if ranks[0] not in details.failures}
         kinds = [ranks[1:] for ranks in kinds if ranks[0] in details.failures and ranks[1:]]
-    replies.failures |= {rank: "no rank of its kind gave its stacks. Try again" for k in kinds for rank in k}
-    replies.likeness = {"like": [[rank, pack_members(others)] for rank, others in like.items() if others]}
+    replies.failures |= {rank: _NO_SPOKESMAN for k in kinds for rank in k}
+    replies.likeness = {"like": [(rank, pack_members(others)) for rank, others in like.items() if others]}
     return replies
 
 
-def look(ask: Ask, params: Json) -> Replies:
-    params = params | {"of": "look"}
-    replies = ask("digest", params, None)
+def look(ask: Ask, options: LookParams) -> Replies[LookReply]:
+    params: DigestParams = {"of": "look", "survey": "", **options}
+    replies: Replies[LookReply] = ask(DIGEST(params), None).with_answers([])
     facts = replies.facts
     kind_of = {rank: fact for fact, ranks in facts.items() if fact.startswith("kind ") for rank in ranks}
     groups = [_Seat(ranks, *fact.split(" ", 4)[1:]) for fact, ranks in facts.items() if fact.startswith("group ")]
@@ -58,7 +65,7 @@ def look(ask: Ask, params: Json) -> Replies:
     idle = {rank: int(fact[5:]) for fact, ranks in facts.items() if fact.startswith("idle ") for rank in ranks}
     chosen = _spokesmen(kinds, idle)
     chosen += moving if len(moving) <= _MOST_MOVING else _late_and_usual(ask, params, moving)
-    details = ask("detail", params, chosen)
+    details = ask(DETAIL(params), chosen)
     replies.add(details)
     replies.span = details.span  # The digests are older, but count only where a later look has borne them out.
 
@@ -66,8 +73,8 @@ def look(ask: Ask, params: Json) -> Replies:
     accounted = {answer.rank for answer in details.answers}.union(replies.failures)
     replies.failures |= dict.fromkeys(kind_of.keys() - accounted.union(changed, *like.values()), NO_DETAIL)
     replies.likeness = {
-        "like": [[rank, pack_members(sorted(others))] for rank, others in like.items()],
-        "groups": [[int(g.slot), g.name, g.members, pack_members(sorted(g.ranks))] for g in groups],
+        "like": [(rank, pack_members(sorted(others))) for rank, others in like.items()],
+        "groups": [(int(g.slot), g.name, g.members, pack_members(sorted(g.ranks))) for g in groups],
         "moving": pack_members(sorted({*moving, *changed} - accounted)),
     }
     return replies
@@ -102,7 +109,9 @@ def _spokesmen(kinds: list[list[int]], idle: dict[int, int]) -> list[int]:
     return list(dict.fromkeys([*firsts, *more]))[:MOST_DETAILED]
 
 
-def _match(kinds: list[list[int]], kind_of: dict[int, str], details: Replies) -> tuple[dict[int, list[int]], set[int]]:
+def _match(
+    kinds: list[list[int]], kind_of: dict[int, str], details: Replies[LookReply]
+) -> tuple[dict[int, list[int]], set[int]]:
     """For whom each answer speaks, and the ranks of kinds that have moved on since their digests."""
     now = {answer.rank: answer.body["own_facts"][0] for answer in details.answers if "own_facts" in answer.body}
     like: dict[int, list[int]] = {}
@@ -124,25 +133,33 @@ def _match(kinds: list[list[int]], kind_of: dict[int, str], details: Replies) ->
     return {rank: others for rank, others in like.items() if others}, changed
 
 
-def _late_and_usual(ask: Ask, params: Json, moving: list[int]) -> list[int]:
+def _late_and_usual(ask: Ask, params: DigestParams, moving: list[int]) -> list[int]:
     """Of a job that moves: the ranks that came latest to some recent collectives, a few others, and their partners."""
     usual = moving[:: len(moving) // 4][:4]
-    first = next((a for a in ask("detail", params, usual[:1]).answers if a.body.get("communication")), None)
-    if first is None:
+    references = [reference for answer in ask(DETAIL(params), usual[:1]).answers for reference in _references(answer)]
+    if not references:
         return usual
-    references = [
-        [recorded["calls"][call]["pg_id"], seq, created / 1e9 - first.clock_offset]
-        for recorded in first.body["communication"]["recorders"]
-        for call, seq, created, done in zip(*map(recorded.get, ("call", "seq", "created_ns", "done")), strict=True)
-        if done and not recorded["calls"][call]["is_p2p"]
-    ]
-    latest = digests.latest(ask("lateness", {"references": references[-_REFERENCES:]}, None).lags)
+    latest = digests.latest(ask(LATENESS({"references": references[-_REFERENCES:]}), None).lags)
     some = list(dict.fromkeys([*(rank for _, _, rank in latest), *usual]))
     # A rank may be late only because its partner in a small group is.
-    partners = _partners(ask("detail", params | {"last": 0}, some).answers)
+    partners = _partners(ask(DETAIL({**params, "last": 0}), some).answers)
     return list(dict.fromkeys([*some, *partners]))[:MOST_DETAILED]
 
 
-def _partners(answers: list[Answer]) -> Iterable[int]:
-    packed = {g["members"] for answer in answers for g in (answer.body.get("communication") or {}).get("groups", [])}
+def _references(answer: Answer[LookReply]) -> list[Reference]:
+    """The collectives that this rank has completed, with the times at which it came to them, on our clock."""
+    communication = answer.body.get("communication")
+    return [
+        (recorded["calls"][call]["pg_id"], seq, created / 1e9 - answer.clock_offset)
+        for recorded in (communication["recorders"] if communication else [])
+        for call, seq, created, done in zip(
+            recorded["call"], recorded["seq"], recorded["created_ns"], recorded["done"], strict=True
+        )
+        if done and not recorded["calls"][call]["is_p2p"]
+    ]
+
+
+def _partners(answers: list[Answer[LookReply]]) -> Iterable[int]:
+    communications = filter(None, (answer.body.get("communication") for answer in answers))
+    packed = {group["members"] for communication in communications for group in communication.get("groups", [])}
     return sorted(rank for members in map(unpack_members, packed) if len(members) <= _SMALL_GROUP for rank in members)

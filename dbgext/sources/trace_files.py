@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.limits import MAX_TRACE_BYTES
+from dbgext.protocol.messages.measurements import ProfileReply
+from dbgext.protocol.ranksets import select_ranks
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.text import one_line
-from dbgext.sources.base import select_ranks
 from dbgext.sources.dump_files import rank_of
 
 _CHUNK = 1 << 20
@@ -22,15 +24,15 @@ _RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]{0,400}?"rank"\s*:\s*(\d{1,
 _NO_TRACE = "it is not a profiler trace"
 
 
-def list_traces(paths: list[Path], ranks: list[int] | None, name: str) -> Replies:
+def list_traces(paths: list[Path], ranks: list[int] | None, name: str) -> Replies[ProfileReply]:
     """An answer with the `path` of each rank's trace. Of several for one rank, the newest."""
-    replies = Replies()
+    replies: Replies[ProfileReply] = Replies()
     claims: dict[Path, int | None] = {}
     for path in paths:
         try:
             claims[path] = _claimed_rank(path, len(paths))
         except DbgextError as error:
-            replies.failures[str(path)] = f"{path.name}: {error}"
+            replies.failures[str(path)] = Failure(Code.UNREADABLE, f"{path.name}: {error}")
     if not claims:
         first = next(iter(replies.failures.values()))
         raise DbgextError(f"No profiler trace can be read in {name}. {first}. Traces come from export_chrome_trace.")
@@ -45,7 +47,7 @@ def list_traces(paths: list[Path], ranks: list[int] | None, name: str) -> Replie
         notes += [f"{path.name} names no rank, so it has the next free one"] * (
             claims[path] is None and len(claims) > 1
         )
-        replies.answers.append(Answer(rank, "", None, {"path": path, "notes": notes}))
+        replies.answers.append(Answer(rank, "", None, {"path": str(path), "notes": notes}))
     replies.world_size = max(by_rank) + 1
     return replies
 

@@ -2,10 +2,12 @@
 
 import math
 import re
+from typing import NamedTuple
 
-from dbgext.protocol.replies import Json
+from dbgext.protocol.messages.communication import RecordedCall
 
 _TRANSFER = re.compile(r"(send|recv)(?:\w* (\d+)(?:->|<-)(\d+))?")
+_LARGEST = 2**62  # That a column can hold.
 _OPS = {
     "all_reduce_barrier": "barrier",
     "allreduce": "all_reduce",
@@ -34,32 +36,40 @@ _DTYPES = {
 }
 
 
-def describe_call(call: Json) -> Json:
+class CommonCall(NamedTuple):
+    op: str
+    dtype: str
+    size: int
+    is_transfer: bool
+    local_peer: int | None
+
+
+def in_common_words(call: RecordedCall) -> CommonCall:
     name = call["name"].rpartition(":")[2]
     transfer = _TRANSFER.match(name)
     op = transfer[1] if transfer else _OPS.get(name.lstrip("_"), name.lstrip("_"))
-    side = _telling_side(op, call)
-    dtypes = call[f"{side}_dtypes"] or call["input_dtypes"] or call["output_dtypes"]
-    is_sized = op not in ("barrier", "all_to_all", "coalesced") and call[f"{side}_sizes"]
-    return {
-        "op": op,
-        "input_sizes": call["input_sizes"],
-        "output_sizes": call["output_sizes"],
-        "dtype": _DTYPES.get(dtypes[0], dtypes[0].lower()) if dtypes and op != "barrier" else "",
-        "size": min(_elements(call[f"{side}_sizes"]), 2**62) if is_sized else -1,
-        "is_transfer": bool(transfer) or call["is_p2p"],
-        "local_peer": int(transfer[3]) if transfer and transfer[3] else None,
-    }
+    sizes, dtypes = call["input_sizes"], call["input_dtypes"]
+    if _is_told_by_outputs(op, call):
+        sizes, dtypes = call["output_sizes"], call["output_dtypes"]
+    dtypes = dtypes or call["input_dtypes"] or call["output_dtypes"]
+    is_sized = op not in ("barrier", "all_to_all", "coalesced") and sizes
+    return CommonCall(
+        op=op,
+        dtype=_DTYPES.get(dtypes[0], dtypes[0].lower()) if dtypes and op != "barrier" else "",
+        size=elements(sizes) if is_sized else -1,
+        is_transfer=bool(transfer) or call["is_p2p"],
+        local_peer=int(transfer[3]) if transfer and transfer[3] else None,
+    )
 
 
-def _telling_side(op: str, call: Json) -> str:
-    """Whether the inputs or the outputs are alike on every rank."""
+def _is_told_by_outputs(op: str, call: RecordedCall) -> bool:
+    """Whether it is the outputs that are alike on every rank, and not the inputs."""
     if op in ("gather", "scatter"):
         # One rank's share. Backends differ in which side holds it, and leave the other empty off the root.
-        counts = {side: _elements(call[f"{side}_sizes"]) for side in ("input", "output")}
-        return min([side for side, count in counts.items() if count] or ["input"], key=counts.__getitem__)
-    return "output" if op == "all_gather" and call["output_sizes"] else "input"
+        inputs, outputs = elements(call["input_sizes"]), elements(call["output_sizes"])
+        return bool(outputs) and (not inputs or outputs < inputs)
+    return op == "all_gather" and bool(call["output_sizes"])
 
 
-def _elements(sizes: list[list[int]]) -> int:
-    return sum(math.prod(shape) for shape in sizes)
+def elements(sizes: list[list[int]]) -> int:
+    return max(min(sum(math.prod(shape) for shape in sizes), _LARGEST), -_LARGEST)

@@ -4,15 +4,21 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.messages.communication import Communication, RecordedCall
+from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.ranksets import MAX_RANK, format_ranks, unpack_members
-from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.protocol.replies import Answer, Replies
+from dbgext.tables.arrays import Ints
 from dbgext.tables.likeness import Likeness
+from dbgext.tables.rows import (
+    GroupRow,
+)
 
 DEFAULT_DESC = "default_pg"
 _MOST_GLOO_RANKS = 1 << 17  # A longer first dimension is the tensor's own, and not a count of ranks.
@@ -29,9 +35,13 @@ class Group:
     seen: set[int] = field(default_factory=set)
     size_hint: int = 0
 
+    def member(self, local_rank: int | None) -> int:
+        """The global rank, or -1."""
+        return self.members[local_rank] if local_rank is not None and 0 <= local_rank < len(self.members) else -1
+
 
 class Groups:
-    def __init__(self, replies: Replies, likeness: Likeness) -> None:
+    def __init__(self, replies: Replies[LookReply], likeness: Likeness) -> None:
         self.world_size = replies.world_size
         self._all: dict[tuple[str, str, object], Group] = {}
         self._of_answer: dict[int, dict[tuple[str, str], Group]] = {}
@@ -45,7 +55,7 @@ class Groups:
         self._settle_members(replies)
         self._choose_keys()
 
-    def of(self, answer: Answer) -> dict[tuple[str, str], Group]:
+    def of(self, answer: Answer[LookReply]) -> dict[tuple[str, str], Group]:
         """One rank's groups, by name and backend."""
         return self._of_answer.get(id(answer), {})
 
@@ -53,12 +63,12 @@ class Groups:
         return self._unpack(packed)
 
     def table(self) -> pd.DataFrame:
-        rows = [(g.key, g.name, g.desc, g.backend, g.members, g.is_known) for g in self._all.values()]
-        return pd.DataFrame(rows, columns=["group", "name", "desc", "backend", "members", "members_known"])
+        rows = [GroupRow(g.key, g.name, g.desc, g.backend, g.members, g.is_known) for g in self._all.values()]
+        return pd.DataFrame(rows, columns=GroupRow._fields)
 
     def links(self) -> pd.DataFrame:
         """For each group of a rank that gave detail, the ranks that are like it, and their groups in its place."""
-        columns: dict[str, list[Any]] = {"rank": [], "group": [], "other": [], "other_group": []}
+        columns: dict[str, list[NDArray[np.generic]]] = {"rank": [], "group": [], "other": [], "other_group": []}
         for answer, key, others, numbers in self._links:
             distinct, at = np.unique(numbers, return_inverse=True)
             columns["rank"].append(np.full(len(others), answer.rank))
@@ -70,15 +80,18 @@ class Groups:
             {name: pd.Series(np.concatenate([np.empty(0, t), *columns[name]]), dtype=t) for name, t in types.items()}
         )
 
-    def _read_alike(self, replies: Replies, likeness: Likeness) -> Iterator[tuple[Answer, tuple[str, str], Any, Any]]:
+    def _read_alike(
+        self, replies: Replies[LookReply], likeness: Likeness
+    ) -> Iterator[tuple[Answer[LookReply], tuple[str, str], Ints, Ints]]:
         facts = replies.likeness.get("groups", [])
         by_slot = {slot: np.full(len(replies.likeness["hosts"]), -1) for slot in {fact[0] for fact in facts}}
         for number, (slot, _, _, ranks) in enumerate(facts):
             by_slot[slot][list(unpack_members(ranks))] = number
         for answer in replies.answers:
-            if (others := likeness.others.get(answer.rank)) is None or not self.of(answer):
+            communication = answer.body.get("communication")
+            if (others := likeness.others.get(answer.rank)) is None or not communication:
                 continue
-            slots = {group["name"]: slot for slot, group in enumerate(answer.body["communication"]["groups"])}
+            slots = {group["name"]: slot for slot, group in enumerate(communication.get("groups", []))}
             for (name, backend), own in self.of(answer).items():
                 if name in slots:
                     numbers = by_slot[slots[name]][others]
@@ -89,7 +102,7 @@ class Groups:
                         )
                     yield answer, (name, backend), others, numbers
 
-    def _read(self, answer: Answer, communication: Json) -> dict[tuple[str, str], Group]:
+    def _read(self, answer: Answer[LookReply], communication: Communication) -> dict[tuple[str, str], Group]:
         # A group can have a backend for each device, and each numbers its own collectives.
         declared: dict[str, tuple[str, tuple[int, ...]]] = {}
         backends: dict[str, dict[str, None]] = {}
@@ -108,9 +121,9 @@ class Groups:
                     hints[call["group"]] = call["output_sizes"][0][0] * (call["output_sizes"][0][0] <= _MOST_GLOO_RANKS)
         for transfer in communication.get("transfers", []):
             backends.setdefault(transfer["group"], {})["gloo"] = None
-        for group in communication.get("groups", []):
-            declared[group["name"]] = group["desc"], self._unpack(group["members"])
-            backends.setdefault(group["name"], {_main_backend(group["backend"]): None})
+        for live in communication.get("groups", []):
+            declared[live["name"]] = live["desc"], self._unpack(live["members"])
+            backends.setdefault(live["name"], {_main_backend(live["backend"]): None})
         found = {}
         for name in {**declared, **backends}:
             desc, members = declared.get(name, (descs.get(name, ""), ()))
@@ -121,7 +134,7 @@ class Groups:
                 found[name, backend] = group
         return found
 
-    def _settle_members(self, replies: Replies) -> None:
+    def _settle_members(self, replies: Replies[LookReply]) -> None:
         worlds = [group for group in self._all.values() if group.desc == DEFAULT_DESC]
         if len({len(group.members) for group in worlds if group.members}) > 1:
             paths = {answer.rank: answer.body["status"].get("path") for answer in replies.answers}
@@ -161,12 +174,12 @@ class Groups:
                 group.key += "/gloo" if len(backends) > 1 and backend == "gloo" else ""
 
 
-def backend_of(call: Json) -> str:
+def backend_of(call: RecordedCall) -> str:
     backend, colon, _ = call["name"].partition(":")
     return _main_backend(backend) if colon else "nccl"  # nccl2 and nccl-lazy are NCCL too.
 
 
-def two_runs(first: str, second: str, how: str) -> DbgextError:
+def two_runs(first: str | None, second: str | None, how: str) -> DbgextError:
     return DbgextError(f"{first} and {second} are from two runs: {how}. Give a folder or glob that holds one run.")
 
 

@@ -1,25 +1,26 @@
 """Rows for the ranks that gave only a digest, copied from a rank of their kind that gave detail."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dbgext.protocol.ranksets import unpack_members
-from dbgext.protocol.replies import Json, Replies
+from dbgext.protocol.replies import Body, Replies
+from dbgext.tables.look import Look
 
 _MOST_DISPUTED = 4  # Positions for each kind of group.
 
 
-def alike_ranks(replies: Replies) -> dict[int, tuple[int, ...]]:
+def alike_ranks(replies: Replies[Body]) -> dict[int, tuple[int, ...]]:
     """For each rank that gave detail, the others that it speaks for."""
     return {rank: unpack_members(others) for rank, others in replies.likeness.get("like", [])}
 
 
 class Likeness:
-    def __init__(self, replies: Replies) -> None:
-        self._described: Json = replies.likeness
+    def __init__(self, replies: Replies[Body]) -> None:
+        self._described = replies.likeness
         self.others = {rank: np.array(others, int) for rank, others in alike_ranks(replies).items()}
 
     @cached_property
@@ -27,32 +28,36 @@ class Likeness:
         speakers = np.repeat(np.array(list(self.others), int), [len(others) for others in self.others.values()])
         return pd.DataFrame({"rank": speakers, "other": np.concatenate([np.empty(0, int), *self.others.values()])})
 
-    def copied(self, table: pd.DataFrame, wanted: Any = slice(None)) -> pd.DataFrame:
+    def copied(self, table: pd.DataFrame, wanted: pd.Series | None = None) -> pd.DataFrame:
         """The table, and its wanted rows again for each alike rank, in rank order."""
         if not self.others:
             return table
-        copies = table[wanted].merge(self._pairs, on="rank")
+        copies = (table if wanted is None else table[wanted]).merge(self._pairs, on="rank")
         copies["rank"] = copies.pop("other")
-        for name in {"host", "pid"}.intersection(table):
-            copies[name] = np.array(self._described[f"{name}s"], object)[copies["rank"].to_numpy()]
+        for name, by_rank in (("host", self._described["hosts"]), ("pid", self._described["pids"])):
+            if name in table:
+                copies[name] = np.array(by_rank, object)[copies["rank"].to_numpy()]
         return _joined(table, copies)
 
-    def copy_into(self, tables: dict[str, pd.DataFrame], links: pd.DataFrame) -> None:
+    def expanded(self, look: Look, links: pd.DataFrame) -> Look:
         """`links` has, for each `group` of a `rank` with detail, each `other` rank and its `other_group`."""
-        entries, creations, threads = tables["entries"], tables["creations"], tables["threads"]
-        tables["ranks"] = self.copied(tables["ranks"])
-        tables["threads"] = self.copied(threads, (threads["main"] | threads["awaits_handle"]) & ~threads["child"])
-        tables["creations"] = self.copied(creations, _telling_creations(creations))
-        counts = tables["transfer_counts"].astype({"rank": int, "group": object, "peer": int})
-        tables["transfer_counts"] = _joined(counts, _in_own_groups(counts, links))
-
-        is_telling = _telling_entries(entries, tables["groups"])
+        threads = look.threads
+        counts = look.transfer_counts.astype({"rank": int, "group": object, "peer": int})
+        is_telling = _telling_entries(look.entries, look.groups)
         # Where only the detailed ranks have an entry, each votes for its whole kind.
-        votes = links[links["group"] == links["other_group"]].groupby(["rank", "group"]).size().rename("alike")
-        votes = entries.join(votes, on=["rank", "group"])["alike"].fillna(0).astype(int).mask(is_telling, 0) + 1
-        entries = entries.assign(votes=votes)
-        tables["entries"] = _joined(entries, _in_own_groups(entries[is_telling], links))
-        tables["progress"] = _progress(tables["progress"], entries, tables["entries"], tables["groups"], links)
+        alike = links[links["group"] == links["other_group"]].groupby(["rank", "group"]).size().rename("alike")
+        votes = look.entries.join(alike, on=["rank", "group"])["alike"].fillna(0).astype(int).mask(is_telling, 0) + 1
+        detailed = look.entries.assign(votes=votes)
+        entries = _joined(detailed, _in_own_groups(detailed[is_telling], links))
+        return replace(
+            look,
+            ranks=self.copied(look.ranks),
+            threads=self.copied(threads, (threads["main"] | threads["awaits_handle"]) & ~threads["child"]),
+            creations=self.copied(look.creations, _telling_creations(look.creations)),
+            transfer_counts=_joined(counts, _in_own_groups(counts, links)),
+            entries=entries,
+            progress=_progress(look.progress, detailed, entries, look.groups, links),
+        )
 
 
 def _joined(table: pd.DataFrame, copies: pd.DataFrame) -> pd.DataFrame:

@@ -1,28 +1,15 @@
-"""One look at a job: the tables that every analysis starts from. `dbgext.tables` defines their columns."""
+"""One look at a job: the tables that every analysis starts from. `rows.py` has their columns."""
 
-import functools
-from collections import namedtuple
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import pandas as pd
 
 from dbgext.protocol.places import Stack
 from dbgext.protocol.ranksets import format_ranks
+from dbgext.tables.rows import GroupRow, RankRow, ThreadRow, rows
 
-Row: TypeAlias = Any  # From itertuples.
-
-
-def rows(table: pd.DataFrame) -> list[Row]:
-    """As itertuples gives them, in half the time."""
-    make = functools.partial(tuple.__new__, _row_type("Index", *table.columns))
-    return list(map(make, zip(table.index.tolist(), *(column.tolist() for _, column in table.items()), strict=True)))
-
-
-@functools.lru_cache(maxsize=64)
-def _row_type(*columns: str) -> Any:
-    return namedtuple("_row_type", columns, rename=True)
+POSITION = ["group", "seq"]  # The columns that name one collective on all ranks.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +26,16 @@ class Look:
     is_confirmed: bool = False  # It is the second of two that agree.
 
     @cached_property
-    def rank(self) -> dict[int, Row]:
-        return {row.rank: row for row in rows(self.ranks)}
+    def rank(self) -> dict[int, RankRow]:
+        return {row.rank: row for row in rows(self.ranks, RankRow)}
 
     @cached_property
-    def group(self) -> dict[str, Row]:
-        return {row.group: row for row in rows(self.groups)}
+    def group(self) -> dict[str, GroupRow]:
+        return {row.group: row for row in rows(self.groups, GroupRow)}
 
     @cached_property
-    def main_thread(self) -> dict[int, Row]:
-        return {row.rank: row for row in rows(self.threads[self.threads["main"] & ~self.threads["child"]])}
+    def main_thread(self) -> dict[int, ThreadRow]:
+        return {row.rank: row for row in rows(self.threads[self.threads["main"] & ~self.threads["child"]], ThreadRow)}
 
     @cached_property
     def collectives(self) -> pd.DataFrame:
@@ -65,12 +52,11 @@ class Look:
     def stack_of(self, rank: int) -> Stack:
         """Where a rank is now, or where it raised."""
         thread = self.main_thread.get(rank)
-        stack: Stack = self.rank[rank].exception_stack or (thread.stack if thread else ())
-        return stack
+        return self.rank[rank].exception_stack or (thread.stack if thread else ())
 
     def group_name(self, key: str) -> str:
         group = self.group[key]
-        return str({"default_pg": "default", "undefined": group.name, "": group.name}.get(group.desc, group.desc))
+        return {"default_pg": "default", "undefined": group.name, "": group.name}.get(group.desc, group.desc)
 
     def group_label(self, key: str) -> str:
         """`tp [2-3]`: the user's name for a group, and its members."""

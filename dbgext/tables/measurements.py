@@ -1,19 +1,24 @@
 """Samples, wait counters and shares of time as frames."""
 
+import math
+from typing import NamedTuple
+
 import pandas as pd
 
+from dbgext.protocol.messages.measurements import CountersReply, SampleReply, TimeSpentReply
+from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.places import Frame, Owner, Stack, own_frame, owner_of
-from dbgext.protocol.replies import Json, Replies
+from dbgext.protocol.replies import Replies
 
 _COUNTER_PREFIX = "pytorch.wait_counter."
 _GC = Frame("garbage collection", "", 0)
 
 
-def _frame(described: Json) -> Frame:
+def _frame(described: StackFrame) -> Frame:
     return Frame(described["function"], described["file"], described["line"], described.get("code", ""))
 
 
-def sample_table(replies: Replies) -> pd.DataFrame:
+def sample_table(replies: Replies[SampleReply]) -> pd.DataFrame:
     """A row for each distinct stack of each thread. `share` is of that thread's samples."""
     rows = []
     for answer in replies.answers:
@@ -29,28 +34,46 @@ def sample_table(replies: Replies) -> pd.DataFrame:
     return table
 
 
-def time_spent_table(replies: Replies) -> pd.DataFrame:
+def time_spent_table(replies: Replies[TimeSpentReply]) -> pd.DataFrame:
     """Each rank's share of time on each of the user's lines, and, in a row with no file, in garbage collection."""
     rows = [(a.rank, *_frame(place), place["share"]) for a in replies.answers for place in a.body["places"]]
     rows += [(a.rank, *_GC, a.body["gc_share"]) for a in replies.answers if "gc_share" in a.body]
     return pd.DataFrame(rows, columns=["rank", *Frame._fields, "share"]).astype({"rank": int, "share": float})
 
 
-def counter_table(first: Replies, second: Replies) -> pd.DataFrame:
+class CounterRow(NamedTuple):
+    rank: int
+    counter: str
+    active: int
+    calls: int
+    total_s: float
+    max_s: float
+    calls_per_s: float
+    waiting_pct: float
+
+
+def counter_table(first: Replies[CountersReply], second: Replies[CountersReply]) -> pd.DataFrame:
     """The counters at the second look, with their rates since the first."""
     earlier = {(answer.rank, answer.pid): answer.body for answer in first.answers}
     rows = []
     for answer in second.answers:
-        before = earlier.get((answer.rank, answer.pid))
-        elapsed = answer.body["time"] - before["time"] if before else 0
+        before = earlier.get((answer.rank, answer.pid), answer.body)
+        elapsed = answer.body["time"] - before["time"]
+        per_second = 1 / elapsed if elapsed > 0 else math.nan
         for name, now in answer.body["counters"].items():
-            then = before["counters"].get(name, {}) if before else {}
-            calls, waited = (
-                (now[key] - then.get(key, 0)) / elapsed if elapsed > 0 else float("nan")
-                for key in ("total_calls", "total_time_us")
+            then = before["counters"].get(name)
+            calls = now["total_calls"] - (then["total_calls"] if then else 0)
+            waited_us = now["total_time_us"] - (then["total_time_us"] if then else 0)
+            rows.append(
+                CounterRow(
+                    answer.rank,
+                    name.removeprefix(_COUNTER_PREFIX),
+                    now["active_count"],
+                    now["total_calls"],
+                    total_s=now["total_time_us"] / 1e6,
+                    max_s=now["max_time_us"] / 1e6,
+                    calls_per_s=calls * per_second,
+                    waiting_pct=waited_us * per_second / 1e4,
+                )
             )
-            totals = now["total_calls"], now["total_time_us"] / 1e6, now["max_time_us"] / 1e6
-            counter = name.removeprefix(_COUNTER_PREFIX)
-            rows.append((answer.rank, counter, now["active_count"], *totals, calls, waited / 1e4))
-    columns = ["rank", "counter", "active", "calls", "total_s", "max_s", "calls_per_s", "waiting_pct"]
-    return pd.DataFrame(rows, columns=columns).sort_values(["rank", "counter"], ignore_index=True)
+    return pd.DataFrame(rows, columns=CounterRow._fields).sort_values(["rank", "counter"], ignore_index=True)

@@ -5,15 +5,21 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from dbgext.protocol.replies import Answer, Json, Replies
+from dbgext.protocol.messages.communication import Recorded
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.replies import Answer, Replies
 from dbgext.tables.groups import Group, Groups, backend_of, two_runs
+from dbgext.tables.rows import (
+    CreationRow,
+    TransferCountRow,
+)
 
 _CLOCK_SLACK_S = 300.0
 Counter = tuple[int, int]  # Enqueued and completed.
 
 
 def progress_table(
-    replies: Replies, groups: Groups, entries: pd.DataFrame
+    replies: Replies[LookReply], groups: Groups, entries: pd.DataFrame
 ) -> tuple[pd.DataFrame, list[tuple[int, Group, int]]]:
     """The last collective that each rank issued in each of its groups, and the pending ones that only counters show."""
     collectives = entries[~entries["is_transfer"]]
@@ -49,7 +55,7 @@ def progress_table(
     return pd.DataFrame(rows, columns=["rank", "group", "last_seq"]).astype({"rank": int, "last_seq": int}), unrecorded
 
 
-def _counters(answer: Answer, groups: Groups) -> Iterator[tuple[Group, Counter, bool]]:
+def _counters(answer: Answer[LookReply], groups: Groups) -> Iterator[tuple[Group, Counter, bool]]:
     """Each group's counters on this rank, and whether they count sends and receives too."""
     communication, own = answer.body.get("communication"), groups.of(answer)
     if not communication:
@@ -69,7 +75,7 @@ def _counters(answer: Answer, groups: Groups) -> Iterator[tuple[Group, Counter, 
             yield group, (max(issued, 0), max(completed, 0)), group.backend == "gloo" or pg_id in with_transfers
 
 
-def _groups_by_id(recorded: Json, own: dict[tuple[str, str], Group]) -> dict[str, Group]:
+def _groups_by_id(recorded: Recorded, own: dict[tuple[str, str], Group]) -> dict[str, Group]:
     """pg_status is keyed by ids that only this rank knows. Its entries tell them; else both count up together."""
     latest = {call["group"]: call for call in map(recorded["calls"].__getitem__, recorded["call"])}
     found = {call["pg_id"]: own[name, backend_of(call)] for name, call in latest.items()}
@@ -87,39 +93,39 @@ def _groups_by_id(recorded: Json, own: dict[tuple[str, str], Group]) -> dict[str
     return found
 
 
-def transfer_count_table(replies: Replies, groups: Groups, entries: pd.DataFrame) -> pd.DataFrame:
+def transfer_count_table(replies: Replies[LookReply], groups: Groups, entries: pd.DataFrame) -> pd.DataFrame:
     """How many sends or receives each rank has posted to each peer, where that is known."""
     transfers = entries[entries["is_transfer"] & (entries["seq"] > 0)]
     counts: dict[tuple[object, ...], int] = transfers.groupby(["rank", "group", "op", "peer"])["seq"].max().to_dict()  # type: ignore[assignment]
     for answer in replies.answers:
-        for name, op, peer, count in (answer.body.get("communication") or {}).get("transfer_counts", []):
-            if (group := groups.of(answer).get((name, "gloo"))) and peer is not None and peer < len(group.members):
-                counts[answer.rank, group.key, op, group.members[peer]] = count
-    return pd.DataFrame(
-        [(*key, count) for key, count in counts.items()], columns=["rank", "group", "op", "peer", "count"]
-    )
+        communication = answer.body.get("communication")
+        for name, op, peer, count in communication.get("transfer_counts", []) if communication else []:
+            if (group := groups.of(answer).get((name, "gloo"))) and group.member(peer) >= 0:
+                counts[answer.rank, group.key, op, group.member(peer)] = count
+    return pd.DataFrame([(*key, count) for key, count in counts.items()], columns=TransferCountRow._fields)
 
 
-def creation_table(replies: Replies, groups: Groups) -> pd.DataFrame:
+def creation_table(replies: Replies[LookReply], groups: Groups) -> pd.DataFrame:
     """Each rank's calls of new_group, for groups that it is no member of too."""
     rows = [
-        (
+        CreationRow(
             answer.rank,
             c["name"],
             c["desc"],
             groups.members_from(c["members"]),
             c["started"],
             bool(c["finished"]),
-            c["timeout"],
+            math.nan if c["timeout"] is None else c["timeout"],
         )
         for answer in replies.answers
-        for c in (answer.body.get("communication") or {}).get("creations", [])
+        if (communication := answer.body.get("communication"))
+        for c in communication.get("creations", [])
     ]
-    table = pd.DataFrame(rows, columns=["rank", "name", "desc", "members", "started", "done", "timeout"])
+    table = pd.DataFrame(rows, columns=CreationRow._fields)
     return table.astype({"rank": int, "done": bool, "timeout": float})
 
 
-def check_one_run(replies: Replies, entries: pd.DataFrame) -> None:
+def check_one_run(replies: Replies[LookReply], entries: pd.DataFrame) -> None:
     """Refuse dumps of which some were left by an earlier run."""
     paths = {answer.rank: answer.body["status"].get("path") for answer in replies.answers}
     timed = entries[~entries["is_transfer"] & (entries["created"] > 0)]

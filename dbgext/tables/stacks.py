@@ -3,14 +3,15 @@
 import numpy as np
 import pandas as pd
 
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.places import Frame, Owner, Stack, owner_of
-from dbgext.protocol.replies import Json, Replies
+from dbgext.protocol.replies import Replies
 from dbgext.tables.likeness import alike_ranks
+from dbgext.tables.rows import (
+    ThreadRow,
+)
 
-THREAD_COLUMNS = [
-    *("rank", "host", "pid", "thread", "thread_id", "main", "child", "source"),
-    *("awaits_handle", "related", "holds_gil", "kernel_wait", "stack", "locals"),
-]
 FRAME_COLUMNS = ["rank", "host", "pid", "thread", "depth", "function", "file", "line", "code", "own", "child", "source"]
 
 
@@ -19,41 +20,53 @@ class StackPool:
 
     def __init__(self) -> None:
         self._stacks: dict[Stack, Stack] = {}
-        self._by_identity: dict[int, tuple[list[Json], Stack]] = {}  # Holding the frames keeps their id theirs.
+        self._by_identity: dict[int, tuple[list[StackFrame], Stack]] = {}  # Holding the frames keeps their id theirs.
 
-    def add(self, frames: list[Json]) -> Stack:
+    def add(self, frames: list[StackFrame]) -> Stack:
         if id(frames) not in self._by_identity:
             stack = tuple(Frame(f["function"], f["file"], f["line"], f.get("code", "")) for f in visible(frames))
             self._by_identity[id(frames)] = frames, self._stacks.setdefault(stack, stack)
         return self._by_identity[id(frames)][1]
 
 
-def visible(frames: list[Json]) -> list[Json]:
+def visible(frames: list[StackFrame]) -> list[StackFrame]:
     return [frame for frame in frames if owner_of(frame["file"]) != Owner.DBGEXT]
 
 
-def thread_table(replies: Replies) -> pd.DataFrame:
+def thread_table(replies: Replies[LookReply]) -> pd.DataFrame:
     """A row for each thread of each rank and child, with its whole stack in one cell."""
     pool = StackPool()
     rows = []
     for answer in replies.answers:
-        part = answer.body.get("stacks") or {"threads": []}
+        if not (part := answer.body.get("stacks")):
+            continue
         for thread in part["threads"]:
-            frames = visible(_after_fork(thread["frames"]) if thread.get("child") else thread["frames"])
+            is_child = thread.get("child") is not None
+            frames = visible(_after_fork(thread["frames"]) if is_child else thread["frames"])
             variables = [frame.get("locals") for frame in frames]
             rows.append(
-                (
-                    *(answer.rank, answer.host, thread.get("child", answer.pid), thread["name"], thread["id"]),
-                    *(thread["main"], "child" in thread, "py-spy" if "child" in thread else part["source"]),
-                    *(bool(thread.get(flag)) for flag in ("awaits_handle", "related", "holds_gil")),
-                    *(thread.get("kernel_wait", "unknown"), pool.add(frames), variables if any(variables) else None),
+                ThreadRow(
+                    answer.rank,
+                    answer.host,
+                    thread.get("child", answer.pid),
+                    thread["name"],
+                    thread["id"],
+                    main=thread["main"],
+                    child=is_child,
+                    source="py-spy" if is_child else part["source"],
+                    awaits_handle=thread.get("awaits_handle", False),
+                    related=thread.get("related", False),
+                    holds_gil=thread.get("holds_gil", False),
+                    kernel_wait=thread.get("kernel_wait", "unknown"),
+                    stack=pool.add(frames),
+                    locals=variables if any(variables) else None,
                 )
             )
-    table = pd.DataFrame(rows, columns=THREAD_COLUMNS).astype({"rank": int, "main": bool, "child": bool})
+    table = pd.DataFrame(rows, columns=ThreadRow._fields).astype({"rank": int, "main": bool, "child": bool})
     return table[table["stack"].map(len) > 0]
 
 
-def _after_fork(frames: list[Json]) -> list[Json]:
+def _after_fork(frames: list[StackFrame]) -> list[StackFrame]:
     """A forked worker still has the frames that its parent had at the fork."""
     starts = [i for i, f in enumerate(frames) if f["function"] == "_bootstrap" and f["file"].endswith("process.py")]
     return frames[starts[-1] :] if starts else frames
@@ -83,11 +96,11 @@ def frame_table(threads: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def notes(replies: Replies) -> dict[str, list[int]]:
+def notes(replies: Replies[LookReply]) -> dict[str, list[int]]:
     """What the ranks said of their own stacks, such as where they came from."""
     found: dict[str, list[int]] = {}
     alike = alike_ranks(replies)
     for answer in replies.answers:
-        for note in (answer.body.get("stacks") or {}).get("notes", []):
+        for note in answer.body["stacks"]["notes"] if "stacks" in answer.body else []:
             found.setdefault(note, []).extend([answer.rank, *alike.get(answer.rank, ())])
     return found

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
+from dbgext.tables.arrays import Floats, Ints
 
 Document = TypeVar("Document")
 
@@ -26,10 +27,10 @@ _NOT_JSON = re.compile(r"(?<=[:\[,])(\s*)-?(?:inf|nan)(?=\s*[,}\]])")
 
 
 class _Arguments(msgspec.Struct, gc=False):
-    correlation: Any = None
-    stream: Any = None
-    shapes: Any = msgspec.field(name="Input Dims", default=None)
-    allocated: Any = msgspec.field(name="Bytes", default=None)
+    correlation: object = None
+    stream: object = None
+    shapes: object = msgspec.field(name="Input Dims", default=None)
+    allocated: object = msgspec.field(name="Bytes", default=None)
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -116,12 +117,12 @@ def parse_trace(data: bytes | bytearray) -> ParsedTrace:
     return ParsedTrace(table, float(start.min()), trace.base_ns // 1000, trace.host)
 
 
-def _spread(values: list[str], index: Any) -> "pd.Categorical[Any]":
+def _spread(values: list[str], index: Ints) -> "pd.Categorical[str]":
     numbers = {value: number for number, value in enumerate(dict.fromkeys([*values, "annotation"]))}
     return pd.Categorical.from_codes(np.array([numbers[value] for value in values])[index], pd.Index(list(numbers)))
 
 
-def _numbers(values: list[Any]) -> Any:
+def _numbers(values: list[object]) -> Floats:
     return np.array([value if type(value) is int and abs(value) < 1 << 63 else np.nan for value in values], float)
 
 
@@ -141,7 +142,7 @@ def _kind(category: str, name: str) -> str:
     return "memory" if name == "[memory]" else "python" if category == "python_function" else "annotation"
 
 
-def _steps(table: pd.DataFrame, numbers: Any, correlation: Any) -> Any:
+def _steps(table: pd.DataFrame, numbers: Floats, correlation: Floats) -> pd.arrays.IntegerArray:
     """The last ProfilerStep to begin before each event. A device's event goes by its launch, far earlier."""
     start, on_device = table["start_us"].to_numpy(), table["on_device"].to_numpy()
     is_step, is_launch = (table["kind"] == "step").to_numpy(), (table["kind"] == "launch").to_numpy()

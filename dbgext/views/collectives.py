@@ -5,7 +5,9 @@ from dbgext.protocol.places import short_place
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
-from dbgext.views.common import table_html, table_text
+from dbgext.views import terminal
+from dbgext.views.common import table_html
+from dbgext.views.terminal import Block
 
 _HEADER = ("group", "#", "call", "done", "pending", "missing", "call site", "")
 
@@ -20,11 +22,13 @@ def headline(look: Look, positions: list[Position], total: int) -> str:
             what = position.sides[0].call if position.seq is None else f"{position.sides[0].entry.op} #{position.seq}"
             missing = f", and missing on {name_ranks(position.missing)}" if position.missing else ""
             return f"In group {look.group_name(position.group)}, {what} is pending on {name_ranks(pending)}{missing}."
-    return (
-        f"The ranks agree on all {total:,} recorded collectives, and none is pending."
-        if total
-        else "No collective is on record."
-    )
+    heard = look.ranks["has_record"]
+    if not heard.any():
+        return "No rank gave its collectives."
+    who = "ranks" if (heard | (look.ranks["state"] == "moving")).all() else "ranks that gave theirs"
+    if not total:
+        return "No collective is on record." if who == "ranks" else f"No collective is on record in the {who}."
+    return f"The {who} agree on all {total:,} recorded collectives, and none is pending."
 
 
 def _rows(look: Look, positions: list[Position]) -> list[tuple[str, ...]]:
@@ -49,9 +53,11 @@ def _more(positions: list[Position], total: int) -> str:
     return f" {shown} of {total:,} are shown; all are in .df." if shown < total else ""
 
 
-def as_text(look: Look, positions: list[Position], total: int) -> str:
+def as_blocks(look: Look, positions: list[Position], total: int) -> list[Block]:
     top = one_line(headline(look, positions, total), 600) + _more(positions, total)
-    return f"{top}\n\n{table_text(_HEADER, _rows(look, positions))}" if positions else top
+    rows = _rows(look, positions)
+    table = terminal.table(_HEADER, rows, [bool(row[-1]) for row in rows]) if rows else ""
+    return [terminal.styled(top, terminal.HEADLINE), table]
 
 
 def as_html(look: Look, positions: list[Position], total: int) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from dbgext.protocol.failures import Failures
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.protocol.replies import Failures
 from dbgext.protocol.text import one_line
 from dbgext.views.markup import render
 
@@ -15,7 +15,8 @@ def remarks(failures: Failures, notes: Mapping[str, list[int]]) -> list[str]:
     """One line for each distinct reason."""
     by_reason: dict[str, list[int]] = {}
     files = []
-    for subject, reason in failures.items():
+    for subject, failure in failures.items():
+        reason = failure.text
         if isinstance(subject, int):
             by_reason.setdefault(reason, []).append(subject)
         else:
@@ -24,12 +25,6 @@ def remarks(failures: Failures, notes: Mapping[str, list[int]]) -> list[str]:
         f"{name_ranks(ranks)}: {one_line(text, 400)}" for text, ranks in [*by_reason.items(), *notes.items()]
     ] + files
     return lines if len(lines) <= _MOST_REMARKS else [*lines[:_MOST_REMARKS], "More are in .failures and --json."]
-
-
-def table_text(header: Sequence[str], rows: Cells) -> str:
-    cells = [[one_line(str(cell), 2000) for cell in row] for row in [header, *rows]]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def table_html(header: Sequence[str], rows: Cells, headline: str = "", odd: Sequence[bool] = ()) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import anywidget
 import traitlets
 
-from dbgext.protocol.replies import Json
 from dbgext.views.markup import asset
+from dbgext.views.page_messages import ConsoleAction
 
 
 class ConsoleTraits(traitlets.HasTraits):
@@ -26,7 +26,7 @@ class ConsoleWidget(anywidget.AnyWidget, ConsoleTraits):
     _esm = asset("console.js")
     _css = asset("console.css")
 
-    def __init__(self, on_action: Callable[[Json], None], **traits: object) -> None:
+    def __init__(self, on_action: Callable[[ConsoleAction], None], **traits: object) -> None:
         super().__init__(**traits)
         self.on_msg(lambda _widget, message, _buffers: on_action(message))
 

@@ -1,14 +1,14 @@
 """The dashboard's widgets. They only show their traits and report what the user does."""
 
 from collections.abc import Callable
-from typing import Any
 
 import anywidget
 import ipywidgets
 import traitlets
+from IPython.display import DisplayHandle, display
 
-from dbgext.protocol.replies import Json
 from dbgext.views.markup import asset
+from dbgext.views.page_messages import BoardAction, Bundle
 
 
 class Board(anywidget.AnyWidget):
@@ -32,15 +32,15 @@ class Board(anywidget.AnyWidget):
 class DashboardWidget(ipywidgets.VBox):  # type: ignore[misc]
     """The board, and under it the pdb widget while the console's tab is chosen."""
 
-    def __init__(self, job: str, on_action: Callable[[Json], None]) -> None:
+    def __init__(self, job: str, on_action: Callable[[BoardAction], None]) -> None:
         self.board, self.console_slot = Board(job=job), ipywidgets.VBox(layout={"display": "none"})
         super().__init__([self.board, self.console_slot])
         self.board.on_msg(lambda _widget, message, _buffers: on_action(message))
         self._on_action = on_action
-        self._pins: list[Json] = []
-        self._pin_output: Any = None
+        self._pins: list[Bundle] = []
+        self._pin_output: DisplayHandle | None = None
 
-    def pin(self, bundle: Json) -> None:
+    def pin(self, bundle: Bundle) -> None:
         """Widgets are not saved with a notebook, so pins go into an ordinary output under this one."""
         self._pins.append(bundle)
         if self._pin_output:
@@ -53,8 +53,6 @@ class DashboardWidget(ipywidgets.VBox):  # type: ignore[misc]
         super().close()
 
     def _ipython_display_(self) -> None:
-        from IPython.display import display
-
         display(self._repr_mimebundle_(), raw=True)
         self._pins, self._pin_output = [], display({}, raw=True, display_id=True)
 

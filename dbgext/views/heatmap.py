@@ -3,12 +3,18 @@
 import html
 import json
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from rich.text import Text
 
-from dbgext.analysis.differences.heatmap import Cell, Grid
+from dbgext.analysis.differences.heatmap import Cell, Grid, States
 from dbgext.protocol.text import duration, one_line
+from dbgext.views import terminal
+from dbgext.views.terminal import Block
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 # Okabe and Ito's colours. Each state has a sign too, so that colour is never the only cue.
 _STYLES = {
@@ -20,13 +26,19 @@ _STYLES = {
     Cell.LOST: ("#c4c4c4", "~"),
     Cell.SILENT: ("#3a3a3a", "!"),
 }
+_IN_TERMINAL = {
+    Cell.PENDING: "blue",
+    Cell.MISSING: "bold yellow",
+    Cell.MISMATCHED: terminal.ODD,
+    Cell.SILENT: "reverse",
+}
 _LAG_SIGNS = "·▁▂▃▄▅▆▇█"
 _TITLE_WIDTH = 100
 # Without its button that uploads the chart, and with it a job's paths and host names.
 PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False}
 
 
-def plotly_bundle(figure: Any) -> dict[str, Any]:
+def plotly_bundle(figure: "Figure") -> dict[str, object]:
     return {"application/vnd.plotly.v1+json": json.loads(figure.to_json()) | {"config": PLOTLY_CONFIG}}
 
 
@@ -43,7 +55,7 @@ def _firsts(grid: Grid) -> list[int]:
     return [band[0] for band in grid.bands]
 
 
-def as_figure(grid: Grid, title: str) -> Any:
+def as_figure(grid: Grid, title: str) -> "Figure":
     import plotly.graph_objects as go
 
     labels, states = _row_labels(grid), grid.states[_firsts(grid)]
@@ -63,7 +75,7 @@ def as_figure(grid: Grid, title: str) -> Any:
         ]
         for label, notes in zip(labels, grid.notes, strict=True)
     ]
-    cells = {"hovertext": hover, "hoverinfo": "text", "xgap": 2, "ygap": 2}
+    cells: dict[str, object] = {"hovertext": hover, "hoverinfo": "text", "xgap": 2, "ygap": 2}
     traces = [_state_cells(states, cells), *_legend()] if grid.lags is None else [_lag_cells(grid, cells)]
 
     title_lines = [plotly_text(line) for line in textwrap.wrap(one_line(title, 400), _TITLE_WIDTH)]
@@ -118,10 +130,10 @@ def as_figure(grid: Grid, title: str) -> Any:
     return go.Figure({"data": traces, "layout": layout})
 
 
-def _state_cells(states: Any, shared: dict[str, Any]) -> dict[str, Any]:
+def _state_cells(states: States, shared: dict[str, object]) -> dict[str, object]:
     scale = [[(cell + edge) / len(Cell), _STYLES[cell][0]] for cell in Cell for edge in (0, 1)]
     signs = [["" if state == Cell.DONE else _STYLES[Cell(state)][1] for state in row] for row in states]
-    bounds = {"zmin": -0.5, "zmax": len(Cell) - 0.5, "colorscale": scale, "showscale": False}
+    bounds: dict[str, object] = {"zmin": -0.5, "zmax": len(Cell) - 0.5, "colorscale": scale, "showscale": False}
     return (
         {"type": "heatmap", "z": states.tolist(), "text": signs, "texttemplate": "%{text}", "textfont": {"size": 13}}
         | bounds
@@ -129,7 +141,7 @@ def _state_cells(states: Any, shared: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _legend() -> list[dict[str, Any]]:
+def _legend() -> list[dict[str, object]]:
     return [
         {
             "type": "scatter",
@@ -143,7 +155,7 @@ def _legend() -> list[dict[str, Any]]:
     ]
 
 
-def _lag_cells(grid: Grid, shared: dict[str, Any]) -> dict[str, Any]:
+def _lag_cells(grid: Grid, shared: dict[str, object]) -> dict[str, object]:
     assert grid.lags is not None
     lags = [[None if np.isnan(lag) else round(lag * 1000, 2) for lag in row] for row in grid.lags[_firsts(grid)]]
     return {
@@ -155,18 +167,19 @@ def _lag_cells(grid: Grid, shared: dict[str, Any]) -> dict[str, Any]:
     } | shared
 
 
-def as_text(grid: Grid, title: str) -> str:
+def as_blocks(grid: Grid, title: str) -> list[Block]:
+    headline = terminal.styled(one_line(title, 600), terminal.HEADLINE)
     if not grid.columns:
-        return f"{one_line(title, 600)}\n\nNo collective is on record."
+        return [headline, "No rank gave a record of a collective."]
     if grid.lags is None:
-        signs = [[_STYLES[Cell(state)][1] for state in row] for row in grid.states[_firsts(grid)]]
+        signs = [[_sign(Cell(state)) for state in row] for row in grid.states[_firsts(grid)]]
         legend = "   ".join(
             f"{sign if sign.strip() else '(blank)'} {cell.label}" for cell, (_, sign) in _STYLES.items()
         )
     else:
         worst = max(np.nanmax(grid.lags, initial=0), 1e-3)
         signs = [
-            [" " if np.isnan(lag) else _LAG_SIGNS[round(lag / worst * 8)] for lag in row]
+            [terminal.styled(" " if np.isnan(lag) else _LAG_SIGNS[round(lag / worst * 8)], "yellow") for lag in row]
             for row in grid.lags[_firsts(grid)]
         ]
         legend = f"· on time   █ {duration(worst)} late"
@@ -174,9 +187,12 @@ def as_text(grid: Grid, title: str) -> str:
     if len({column.title for column in grid.columns if column.title}) > 1:
         short = (column.title.removeprefix("mesh_") for column in grid.columns)  # DeviceMesh's mesh_tp and mesh_dp.
         header.insert(0, ["group", *(one_line(title, 7) for title in short)])
-    table = header + [[f"rank {label}", *row] for label, row in zip(_row_labels(grid), signs, strict=True)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [" ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
-    for band in grid.culprit_bands:
-        lines[len(header) + band] += "  ◀ culprit"
-    return "\n".join([one_line(title, 600), "", *(line.rstrip() for line in lines), "", legend])
+    rows = [[terminal.styled(title, terminal.ASIDE) for title in [*titles, ""]] for titles in header]
+    for band, (label, row) in enumerate(zip(_row_labels(grid), signs, strict=True)):
+        style = terminal.ODD if band in grid.culprit_bands else ""
+        rows.append([terminal.styled(f"rank {label}", style), *row, terminal.styled(" ◀ culprit" * bool(style), style)])
+    return [headline, terminal.grid(rows), terminal.styled(legend, terminal.ASIDE)]
+
+
+def _sign(cell: Cell) -> Text:
+    return terminal.styled(_STYLES[cell][1], _IN_TERMINAL.get(cell, terminal.ASIDE))

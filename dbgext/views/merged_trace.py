@@ -2,13 +2,11 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
-from dbgext.gathering.traces import Original, Recording
+from dbgext.analysis.speed.recording import Original, Recording
 from dbgext.protocol.errors import DbgextError
-from dbgext.sources.trace_files import read_trace
 from dbgext.tables.traces import decode
 
 
@@ -45,7 +43,7 @@ def merge(recording: Recording) -> Iterator[bytes]:
 def _as_process(original: Original, numbers: Iterator[int]) -> list[_Event]:
     """Threads and flows get new numbers, since ranks on different hosts reuse them."""
     try:
-        events = decode(read_trace(original.content), _Trace).events
+        events = decode(original.read(), _Trace).events
     except DbgextError as error:
         raise DbgextError(f"The trace of rank {original.rank} has changed: {error}. Run `profile` again.") from None
     pid = original.rank + 1  # Perfetto keeps pid 0 for the kernel's idle task.
@@ -89,5 +87,5 @@ def _name_in(event: _Event) -> str:
     return str(arguments.get("name", "")).strip() if isinstance(arguments, dict) else ""
 
 
-def _label(kind: str, pid: int, tid: int, **arguments: Any) -> _Event:
+def _label(kind: str, pid: int, tid: int, **arguments: object) -> _Event:
     return _Event("M", kind, pid=pid, tid=tid, args=msgspec.Raw(msgspec.json.encode(arguments)))

@@ -1,12 +1,20 @@
 """Host-by-host reachability, as a plotly figure and as text."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from dbgext.analysis.explain.network import Network
+from dbgext.analysis.hangs.network import Network
 from dbgext.protocol.addresses import join_host_port
-from dbgext.tables.look import rows
-from dbgext.views.common import table_text
+from dbgext.tables.rows import (
+    ProbeRow,
+    StuckRow,
+    rows,
+)
+from dbgext.views import terminal
 from dbgext.views.heatmap import plotly_text
+from dbgext.views.terminal import Block
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 STORE = "the store"
 _MOST_HOSTS = 32
@@ -27,7 +35,7 @@ def _cells(network: Network) -> Cells:
     cells: Cells = {}
     probes = network.probes[network.probes["to"] == "sidecar"]
     for _, pair in probes.groupby(["from_host", "to_host"]):
-        tried = rows(pair)
+        tried = rows(pair, ProbeRow)
         details = [f"{p.address} ({p.interface or '?'}): {p.result}" for p in tried]
         failed = [probe for probe in tried if probe.result != "ok"]
         if 0 < len(failed) < len(tried):
@@ -51,17 +59,20 @@ def _hosts(network: Network, cells: Cells) -> list[str]:
     return every if len(every) <= _MOST_HOSTS else list(dict.fromkeys(troubled + every))[:_MOST_HOSTS]
 
 
-def headline(network: Network) -> str:
+def headline(network: Network, is_whole: bool) -> str:
+    """`is_whole` says that every rank has answered."""
     cells, hosts = _cells(network), network.hosts
     if cut := [f"{start} cannot reach {end}" for (start, end), cell in cells.items() if cell.state == "cut"]:
         return "; ".join(cut[:3]) + (f"; and {len(cut) - 3} more." if len(cut) > 3 else ".")
+    if not hosts:
+        return "No rank has answered."
     if len(hosts) < 2:
-        return "The job has one host." if hosts else "No rank has answered."
+        return "The job has one host." if is_whole else "The ranks that answered are on one host."
     probed = {start for start, end in cells if end != STORE}
     if unprobed := len(set(hosts) - probed):
         return f"No cut is seen, but {unprobed} of {len(hosts)} hosts had no live rank, or no live peer to probe."
     partly = ", but not on every interface" if any(cell.state == "some" for cell in cells.values()) else ""
-    return f"All {len(hosts)} hosts reach each other{partly}."
+    return f"All {len(hosts)} hosts {'' if is_whole else 'that answered '}reach each other{partly}."
 
 
 def details(network: Network) -> list[str]:
@@ -71,7 +82,7 @@ def details(network: Network) -> list[str]:
     lines = [f"{start} → {end}: {'; '.join(said)}" for _, start, end, said in troubled[:12]]
     on_loopback = dict.fromkeys(process.host for process in network.on_loopback() if process.chosen)
     lines += [f"{host} listens for its peers on loopback" for host in on_loopback if len(network.hosts) > 1][:4]
-    for each in rows(network.stuck.head(12)):
+    for each in rows(network.stuck.head(12), StuckRow):
         how = (
             "is still connecting to" if each.state == "connecting" else f"has {each.unsent:,} bytes stuck on the way to"
         )
@@ -79,20 +90,20 @@ def details(network: Network) -> list[str]:
     return lines
 
 
-def as_text(network: Network) -> str:
+def as_blocks(network: Network, is_whole: bool) -> list[Block]:
     cells = _cells(network)
     hosts = _hosts(network, cells)
     matrix = [
         [start, *(cells.get((start, end), _NOT_PROBED).label or "·" for end in [*hosts, STORE])] for start in hosts
     ]
-    return "\n\n".join(
-        filter(
-            None, [headline(network), table_text(["from \\ to", *hosts, STORE], matrix), "\n".join(details(network))]
-        )
-    )
+    return [
+        terminal.styled(headline(network, is_whole), terminal.HEADLINE),
+        terminal.table(["from \\ to", *hosts, STORE], matrix) if hosts else "",
+        "\n".join(details(network)),
+    ]
 
 
-def as_figure(network: Network) -> Any:
+def as_figure(network: Network, is_whole: bool) -> "Figure":
     import plotly.graph_objects as go
 
     cells = _cells(network)
@@ -116,8 +127,8 @@ def as_figure(network: Network) -> Any:
         "ygap": 2,
     }
 
-    def axis(title: str, labels: list[str]) -> dict[str, Any]:
-        ticks = {"tickvals": list(range(len(labels))), "ticktext": list(map(plotly_text, labels))}
+    def axis(title: str, labels: list[str]) -> dict[str, object]:
+        ticks: dict[str, object] = {"tickvals": list(range(len(labels))), "ticktext": list(map(plotly_text, labels))}
         return ticks | {
             "title": {"text": title, "standoff": 12},
             "automargin": True,
@@ -129,7 +140,7 @@ def as_figure(network: Network) -> Any:
     layout = {
         "template": "none",
         "title": {
-            "text": f"<b>{plotly_text(headline(network))}</b>{notes}",
+            "text": f"<b>{plotly_text(headline(network, is_whole))}</b>{notes}",
             "font": {"size": 13},
             "x": 0.01,
             "y": 1,

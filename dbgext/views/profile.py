@@ -7,10 +7,14 @@ from typing import NamedTuple
 import pandas as pd
 
 from dbgext.analysis.explain.findings import sentence, verb
+from dbgext.analysis.speed.operators import Change
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration, one_line
-from dbgext.tables.look import rows
-from dbgext.views import common
+from dbgext.tables.rows import (
+    rows,
+)
+from dbgext.views import common, terminal
+from dbgext.views.terminal import Block
 
 MOST_OPERATORS = 10
 _SHARES = ("compute", "collective", "data", "other", "idle", "overlap")
@@ -21,8 +25,8 @@ class Section(NamedTuple):
     rows: common.Cells
     odd: Sequence[bool] = ()
 
-    def text(self) -> str:
-        return common.table_text(self.header, self.rows)
+    def block(self) -> Block:
+        return terminal.table(self.header, self.rows, self.odd)
 
     def html(self) -> str:
         return common.table_html(self.header, self.rows, odd=self.odd)
@@ -62,8 +66,8 @@ def breakdown_section(breakdown: pd.DataFrame, slow: list[int]) -> Section:
         names = {"idle": "idle", "compute": "compute", "other": "other", "collective": "only collectives"}
         names["overlap"] = "overlap"
     cells = [
-        (row.rank, duration(row.span_ms / 1000), *(_percent(getattr(row, f"{name}_pct")) for name in names))
-        for row in rows(breakdown)
+        (row["rank"], duration(row["span_ms"] / 1000), *(_percent(row[f"{name}_pct"]) for name in names))
+        for _, row in breakdown.iterrows()
     ]
     return Section(("rank", "span", *names.values()), cells, breakdown["rank"].isin(slow).tolist())
 
@@ -83,7 +87,7 @@ def comparison(table: pd.DataFrame, before: str, after: str) -> tuple[str, Secti
             *(one_line(row.operator, 64), f"{row.before_ms:,.1f}", f"{row.after_ms:,.1f}", f"{row.change_ms:+,.1f}"),
             f"{row.before_calls:,.0f} → {row.after_calls:,.0f}" if row.before_calls or row.after_calls else "",
         )
-        for row in rows(table.head(2 * MOST_OPERATORS))
+        for row in rows(table.head(2 * MOST_OPERATORS), Change)
     ]
     title = f"No operator differs between {before} and {after}."
     if len(table) and abs((first := table.iloc[0])["change_ms"]) >= 0.05:

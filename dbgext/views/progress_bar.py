@@ -1,47 +1,64 @@
-"""Progress of a long request, in a notebook or a terminal."""
+"""Progress of a long request: nothing for a quick one, and nothing left behind."""
 
 import contextlib
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from dbgext.protocol.fanout import Progress
 from dbgext.views.surroundings import in_kernel
 
 _QUIET_S = 0.7
 _REFRESH_S = 0.2
+is_redrawn = threading.Event()  # Set while a dashboard has the whole screen.
+_HINT = "Interrupt to see what has come."
 
 
 @contextlib.contextmanager
 def showing_progress(noun: str) -> Iterator[Progress]:
-    """Nothing for a quick call, and nothing left behind by a long one."""
     due = time.monotonic() + _QUIET_S
-    handle: Any = None
-    has_shown = False
+    show: Progress | None = None
 
-    def show(text: str) -> None:
-        nonlocal handle
-        if in_kernel():
-            from IPython.display import display
+    with contextlib.ExitStack() as shown:
 
-            if handle is None:
-                handle = display({"text/plain": text}, raw=True, display_id=True)
-            else:
-                handle.update({"text/plain": text} if text else {}, raw=True)
-        elif sys.stderr.isatty():
-            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+        def progress(done: int, total: int) -> None:
+            nonlocal due, show
+            # A background thread's progress would land in whichever cell runs.
+            if time.monotonic() >= due and not threading.current_thread().name.startswith("dbgext-"):
+                due = time.monotonic() + _REFRESH_S
+                show = show or shown.enter_context(_in_cell(noun) if in_kernel() else _in_terminal(noun))
+                show(done, total)
 
-    def progress(done: int, total: int) -> None:
-        nonlocal due, has_shown
-        # A background thread's progress would land in whichever cell runs.
-        if time.monotonic() >= due and not threading.current_thread().name.startswith("dbgext-"):
-            due, has_shown = time.monotonic() + _REFRESH_S, True
-            show(f"{done:,} of {total:,} {noun}… Interrupt to see what has come.")
-
-    try:
         yield progress
+
+
+@contextlib.contextmanager
+def _in_cell(noun: str) -> Iterator[Progress]:
+    from IPython.display import display
+
+    handle = display({}, raw=True, display_id=True)
+    try:
+        yield lambda done, total: handle.update({"text/plain": f"{done:,} of {total:,} {noun}… {_HINT}"}, raw=True)
     finally:
-        if has_shown:
-            show("")
+        handle.update({}, raw=True)
+
+
+@contextlib.contextmanager
+def _in_terminal(noun: str) -> Iterator[Progress]:
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True, force_jupyter=False)
+    bar = progress.Progress(
+        progress.BarColumn(bar_width=20),
+        progress.TextColumn(f"{{task.completed:,}} of {{task.total:,}} {noun}… {_HINT}"),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not console.is_interactive or is_redrawn.is_set(),
+    )
+    task = bar.add_task(noun, total=0)
+    with contextlib.nullcontext() if bar.disable else bar:
+        yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)

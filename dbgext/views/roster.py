@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from dbgext.analysis.verdict import Judgement
+from dbgext.analysis.explain.judgement import Judgement
 from dbgext.protocol.ranksets import format_ranks
 from dbgext.protocol.text import one_line
-from dbgext.tables.look import rows
+from dbgext.tables.rows import (
+    ListedRank,
+    rows,
+)
 
 _MOST_ODD_RANKS = 24
 _SIGNS = {"culprit": "▶", "waiting": "○", "running": "", "paused": "‖"}  # So that colour is never the only cue.
@@ -52,10 +55,11 @@ def roster(ranks: pd.DataFrame, judgement: Judgement | None, most: int) -> list[
 
 
 def _tile(alike: pd.DataFrame) -> Tile:
-    (first,) = rows(alike.head(1))
+    (first,) = rows(alike.head(1), ListedRank)
     state = first.state.replace("gil_held", "GIL held")
-    words = [first.role] * (first.role in ("culprit", "waiting")) + [state] * (state != "running")
+    role = alike["role"].iloc[0]
+    words = [role] * (role in ("culprit", "waiting")) + [state] * (state != "running")
     at = f" at {first.at}" if first.at and alike["at"].nunique() == 1 else ""
     detail = one_line((", ".join(words) or state) + at, 120)
     label = format_ranks(alike["rank"].tolist(), most=3)
-    return Tile(int(first.rank), len(alike), label, first.role, _SIGNS.get(first.role, "!"), detail)
+    return Tile(int(first.rank), len(alike), label, role, _SIGNS.get(role, "!"), detail)

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+from rich.text import Text
+
 from dbgext.analysis.differences.stack_tree import Branch, Place, Step, Tree
 from dbgext.protocol.places import short_place
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.text import one_line
+from dbgext.views import terminal
 from dbgext.views.markup import render
+from dbgext.views.terminal import Block
 
 _MOST_BRANCHES = 16
 _MOST_VALUES = 4
@@ -49,20 +53,20 @@ def _shown(branches: list[Branch]) -> tuple[list[Branch], int]:
     return (branches[: _MOST_BRANCHES - 1] + branches[-1:] if hidden else branches), hidden
 
 
-def as_text(places: list[Place], trees: list[Tree], unfold: bool) -> str:
-    lines = [headline(places)]
+def as_blocks(places: list[Place], trees: list[Tree], unfold: bool) -> list[Block]:
+    blocks: list[Block] = [terminal.styled(headline(places), terminal.HEADLINE)]
     for tree in trees:
-        lines += ["", f"{one_line(tree.title)}:"] if tree.title else [""]
-        lines += _branch_lines(tree.branches, "", unfold, is_root=True)
-    return "\n".join(lines)
+        title = [f"{one_line(tree.title)}:"] if tree.title else []
+        blocks.append(terminal.lines([*title, *_branch_lines(tree.branches, "", unfold, is_root=True)]))
+    return blocks
 
 
-def _branch_lines(branches: list[Branch], indent: str, unfold: bool, is_root: bool = False) -> Iterator[str]:
+def _branch_lines(branches: list[Branch], indent: str, unfold: bool, is_root: bool = False) -> Iterator[str | Text]:
     shown, hidden = _shown(branches)
     for branch in shown:
         is_last = branch is shown[-1] and not hidden
         joint, inner = ("", "  ") if is_root else ("└─ ", "   ") if is_last else ("├─ ", "│  ")
-        yield f"{indent}{joint}{name_ranks(branch.ranks)}"
+        yield terminal.styled(f"{indent}{joint}") + terminal.styled(name_ranks(branch.ranks), "bold cyan")
         for step in branch.steps:
             frame = step.frames[0]
             if step.is_own:
@@ -82,7 +86,9 @@ def _branch_lines(branches: list[Branch], indent: str, unfold: bool, is_root: bo
                     for f in step.frames
                 )
             else:
-                yield f"{indent}{inner}  · {one_line(_folded(step))}"
+                yield terminal.styled(f"{indent}{inner}") + terminal.styled(
+                    f"  · {one_line(_folded(step))}", terminal.ASIDE
+                )
         yield from _branch_lines(branch.branches, indent + inner, unfold)
     if hidden:
         yield f"{indent}└─ {hidden} more; narrow them with --ranks"

@@ -1,10 +1,13 @@
 """What each rank does over time: static bars, text, and a plotly figure to zoom in."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dbgext.analysis.speed.breakdown import ACTIVITIES, Timeline
 from dbgext.views.markup import render
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 # In the order of ACTIVITIES, with Okabe and Ito's colours.
 _LABELS = ("compute", "waiting in collectives", "data loading", "other", "device idle")
@@ -49,7 +52,7 @@ def as_text(timeline: Timeline) -> str:
     return "\n".join([*lines, f"{timeline.edges_ms[-1]:,.0f} ms in all.   {legend}"])
 
 
-def as_figure(timeline: Timeline) -> Any:
+def as_figure(timeline: Timeline) -> "Figure":
     import plotly.graph_objects as go
 
     step = timeline.edges_ms[1]

@@ -3,37 +3,38 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from rich.text import Text
+
 from dbgext.analysis.explain.arrows import Arrow
 from dbgext.analysis.explain.findings import sentence
-from dbgext.analysis.verdict import Judgement
+from dbgext.analysis.explain.judgement import Judgement
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line
+from dbgext.views import terminal
 from dbgext.views.markup import render
+from dbgext.views.terminal import Block
 
 _MOST_ARROWS = 12
 _MOST_FINDINGS = 6
+
 _BOX_WIDTH, _BOX_HEIGHT, _GAP_X, _GAP_Y = 116, 30, 150, 30
 
 
-def as_text(judgement: Judgement, next_step: str) -> str:
-    blocks = [[one_line(judgement.summary, 1000)]]
-    ends = [
-        f"{name_ranks(a.waiters)} → {name_ranks(a.awaited) if a.awaited else 'nobody'}"
-        for a in judgement.arrows[:_MOST_ARROWS]
-    ]
+def as_blocks(judgement: Judgement, next_step: str) -> list[Block]:
+    blocks: list[Block] = [terminal.styled(one_line(judgement.summary, 1000), terminal.STYLE_BY_STATE[judgement.state])]
+    arrows = judgement.arrows[:_MOST_ARROWS]
+    ends = [f"{name_ranks(a.waiters)} → {name_ranks(a.awaited) if a.awaited else 'nobody'}" for a in arrows]
     width = max(map(len, ends), default=0)
-    blocks.append(
-        [f"  {end:{width}}   {one_line(arrow.label)}" for end, arrow in zip(ends, judgement.arrows, strict=False)]
-    )
+    blocks.append("\n".join(f"  {end:{width}}   {one_line(a.label)}" for end, a in zip(ends, arrows, strict=True)))
     for finding in judgement.findings[:_MOST_FINDINGS]:
         is_new = len(judgement.findings) > 1 or finding.summary not in judgement.summary
-        blocks.append(
-            [one_line(sentence(finding.summary), 600)] * is_new
-            + [f"  {one_line(line, 400)}" for line in finding.evidence]
-        )
-        blocks[-1] += [f"  Remedy: {finding.remedy}"] * bool(finding.remedy)
-    blocks.append([judgement.outlook] * bool(judgement.outlook) + [f"Next: {next_step}"] * bool(next_step))
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+        said = [one_line(sentence(finding.summary), 600)] if is_new else []
+        said += [f"  {one_line(line, 400)}" for line in finding.evidence]
+        said += [f"  Remedy: {finding.remedy}"] if finding.remedy else []
+        blocks.append("\n".join(said))
+    last: list[str | Text] = [judgement.outlook] if judgement.outlook else []
+    last += [terminal.styled(f"Next: {next_step}", terminal.HEADLINE)] if next_step else []
+    return [*blocks, terminal.lines(last)]
 
 
 def as_html(judgement: Judgement, next_step: str) -> str:

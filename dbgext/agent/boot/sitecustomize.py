@@ -10,13 +10,15 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _arm() -> None:
-    import importlib.util
+    # Not importlib.util: the job may have modules of the same names as those that it imports.
+    from _frozen_importlib import module_from_spec
+    from _frozen_importlib_external import spec_from_file_location
 
     # By path: the job's interpreter need not be the one that dbgext was installed for.
     package = os.path.dirname(os.path.dirname(_HERE))
-    spec = importlib.util.spec_from_file_location("dbgext", os.path.join(package, "__init__.py"))
+    spec = spec_from_file_location("dbgext", os.path.join(package, "__init__.py"))
     if spec and spec.loader and "dbgext" not in sys.modules:
-        sys.modules["dbgext"] = module = importlib.util.module_from_spec(spec)
+        sys.modules["dbgext"] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
     sys.modules["dbgext"].start()
 

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from dbgext.protocol.places import Frame, own_frame
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.look import POSITION, Look
+from dbgext.tables.rows import (
+    EntryRow,
+    GroupRow,
+    rows,
+)
 
-POSITION = ["group", "seq"]
 _MOST_INTERLEAVED = 8
 _UNKNOWN = {"op": "?", "size": -1, "dtype": "", "root": -1}  # In the order in which they are compared.
 
@@ -38,7 +42,7 @@ def conflicts(look: Look) -> pd.DataFrame:
     return entries.assign(aspect=aspect, odd=odd)[aspect != ""]
 
 
-def describe_call(entry: Row) -> str:
+def describe_call(entry: EntryRow) -> str:
     """`all_reduce [64] float32`, with the root or the peer where there is one."""
     shapes = entry.input_sizes or entry.output_sizes
     words = [entry.op if entry.op != "?" else "a collective"]
@@ -53,7 +57,7 @@ def describe_call(entry: Row) -> str:
     return " ".join(words)
 
 
-def call_site(look: Look, entry: Row) -> Frame | None:
+def call_site(look: Look, entry: EntryRow) -> Frame | None:
     """The user's line that made a call. Where the recorder has no stack, a pending call's is the rank's own."""
     thread = look.main_thread.get(entry.rank)
     is_here = (
@@ -74,21 +78,23 @@ class Side:
     call: str
     site: Frame | None
     is_odd: bool
-    entry: Row
+    aspect: str  # What differs at this position.
+    entry: EntryRow
 
 
 def sides(look: Look, entries: pd.DataFrame) -> list[Side]:
     """The calls at one position, the odd ones first."""
     found: dict[object, Side] = {}
-    for entry in rows(entries):
-        is_odd = bool(getattr(entry, "odd", False))
+    odd = entries["odd"].tolist() if "odd" in entries else [False] * len(entries)
+    aspect = entries["aspect"].iloc[0] if "aspect" in entries else ""
+    for entry, is_odd in zip(rows(entries, EntryRow), odd, strict=True):
         key = (
             (entry.op, entry.size, entry.dtype, entry.root)
             if is_odd
-            else (entry.op == "?", entry.is_transfer and entry.Index)
+            else (entry.op == "?", entry.is_transfer and entry.id)
         )
         if key not in found:
-            found[key] = Side([], [], describe_call(entry), call_site(look, entry), is_odd, entry)
+            found[key] = Side([], [], describe_call(entry), call_site(look, entry), is_odd, aspect, entry)
         found[key].ranks.append(entry.rank)
         found[key].pending += [entry.rank] * (not entry.done)
     return sorted(found.values(), key=lambda side: (not side.is_odd, len(side.ranks)))
@@ -128,7 +134,7 @@ class Position:
     missing: list[int]
 
 
-def _add_alike(look: Look, here: list[Side], group: Row, seq: int) -> None:
+def _add_alike(look: Look, here: list[Side], group: GroupRow, seq: int) -> None:
     """A rank that gave only a digest made the call that its kind made, in this group or in one like it."""
     side_of = {rank: side for side in here for rank in side.ranks}
     entries = look.collectives[look.collectives["seq"] == seq]
@@ -161,13 +167,12 @@ def around_trouble(look: Look, width: int = 12) -> tuple[list[Position], int]:
     entries = look.collectives.assign(odd=conflicted["odd"].reindex(look.collectives.index, fill_value=False))
     at = dict(iter(entries.merge(shown[POSITION]).groupby(POSITION)))
     found = []
-    for position in rows(shown):
-        last = look.last_seq.get(position.group, {})
-        members = look.group[position.group].members
-        missing = [m for m in members if look.rank[m].has_record and last.get(m, 0) < position.seq]
-        here = sides(look, at[position.group, position.seq])
-        _add_alike(look, here, look.group[position.group], position.seq)
-        found.append(Position(position.group, position.seq, here, missing))
+    for group, seq in zip(shown["group"].tolist(), shown["seq"].tolist(), strict=True):
+        last = look.last_seq.get(group, {})
+        missing = [m for m in look.group[group].members if look.rank[m].has_record and last.get(m, 0) < seq]
+        here = sides(look, at[group, seq])
+        _add_alike(look, here, look.group[group], seq)
+        found.append(Position(group, seq, here, missing))
     transfers = look.entries[look.entries["is_transfer"] & ~look.entries["done"]].head(2 * width)
     found += [Position(side.entry.group, None, [side], []) for side in sides(look, transfers)]
     return found, len(table)

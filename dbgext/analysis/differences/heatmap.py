@@ -2,24 +2,34 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dbgext.analysis.differences import alignment
-from dbgext.analysis.differences.alignment import POSITION, call_site, describe_call
+from dbgext.analysis.differences.alignment import call_site, describe_call
 from dbgext.analysis.phases import locate
 from dbgext.analysis.speed import stragglers
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.ranksets import format_ranks
 from dbgext.protocol.text import duration
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.arrays import Bools, Floats, Ints
+from dbgext.tables.look import POSITION, Look
+from dbgext.tables.rows import (
+    CreationRow,
+    EntryRow,
+    rows,
+)
 
 WIDTH = 24
 MOST_SEPARATE_RANKS = 32
 MOST_ROWS = 48
 _MOST_SEPARATE_GROUPS = 8
+
+
+States: TypeAlias = NDArray[np.int8]  # Of `Cell`, by rank and column.
 
 
 class Cell(IntEnum):
@@ -47,9 +57,9 @@ class Column:
 
 @dataclass
 class Grid:
-    ranks: Any  # Arrays, with a row for each rank.
-    states: Any
-    lags: Any | None
+    ranks: Ints  # Arrays, with a row for each rank.
+    states: States
+    lags: Floats | None
     columns: list[Column]
     centre: int | None  # The column of the first trouble.
     bands: list[list[int]]  # Which of those rows share a row of the picture.
@@ -94,7 +104,10 @@ def build_grid(
         at = ((merged["family"] == family[centre_on[0]]) & (merged["seq"] == centre_on[1])).to_numpy()
         centre = int(at.argmax()) if at.any() else centre
     shown = alignment.window(merged, centre, WIDTH)
-    column_of = {(row.family, row.seq): number for number, row in enumerate(rows(shown))}
+    column_of = {
+        position: number
+        for number, position in enumerate(zip(shown["family"].tolist(), shown["seq"].tolist(), strict=True))
+    }
 
     entries = look.collectives.assign(odd=conflicts["odd"].reindex(look.collectives.index, fill_value=False))
     entries = entries.assign(family=entries["group"].map(family), entry=entries.index)
@@ -156,11 +169,11 @@ def _families(look: Look, groups: set[str]) -> dict[str, str]:
     return family
 
 
-def _background(look: Look, row_of: pd.Series, family: dict[str, str], column_of: dict[tuple[str, int], int]) -> Any:
+def _background(look: Look, row_of: pd.Series, family: dict[str, str], column_of: dict[tuple[str, int], int]) -> States:
     """The state of each cell that has no entry."""
     states = np.full((len(row_of), len(column_of)), Cell.NOT_A_MEMBER, np.int8)
     index: dict[int, int] = dict(zip(row_of.index, row_of, strict=True))
-    is_silent: Any = np.array([not look.rank[rank].has_record for rank in index], bool)
+    is_silent: Bools = np.array([not look.rank[rank].has_record for rank in index], bool)
     last_by_family = {name: np.full(len(index), -1) for name, _ in column_of}
     for key, name in family.items():
         if name in last_by_family:
@@ -178,14 +191,14 @@ def _other_waits(look: Look, groups: set[str]) -> dict[str, dict[int, str]]:
     """Pending sends, receives and new_group calls have no sequence number, and get a column for each kind."""
     found: dict[str, dict[int, str]] = {}
     entries = look.entries
-    for entry in rows(entries[entries["is_transfer"] & ~entries["done"] & entries["group"].isin(groups)]):
+    for entry in rows(entries[entries["is_transfer"] & ~entries["done"] & entries["group"].isin(groups)], EntryRow):
         found.setdefault(entry.op, {}).setdefault(entry.rank, describe_call(entry))
-    for creation in rows(look.creations[~look.creations["done"]]):
+    for creation in rows(look.creations[~look.creations["done"]], CreationRow):
         found.setdefault("new_group", {})[creation.rank] = f"new_group([{format_ranks(creation.members, most=4)}])"
     return found
 
 
-def _bands(ranks: list[int], states: Any, lags: Any | None, culprits: set[int]) -> list[list[int]]:
+def _bands(ranks: list[int], states: States, lags: Floats | None, culprits: set[int]) -> list[list[int]]:
     if len(ranks) <= MOST_SEPARATE_RANKS:
         return [[row] for row in range(len(ranks))]
     looks = states
@@ -202,23 +215,24 @@ def _notes(
     look: Look,
     entries: pd.DataFrame,
     ranks: list[int],
-    states: Any,
+    states: States,
     columns: list[Column],
     extras: dict[str, dict[int, str]],
 ) -> list[list[list[str]]]:
     """Each cell's state, this rank's call, and the majority's."""
 
-    def quoted(entry: Row) -> str:
+    def quoted(entry: EntryRow) -> str:
         site = call_site(look, entry)
         return describe_call(entry) + (f" at {locate(site)}" if site else "")
 
-    own = {(entry.rank, entry.column): entry for entry in rows(entries[entries["rank"].isin(ranks)])}
+    def with_columns(table: pd.DataFrame) -> list[tuple[EntryRow, int]]:
+        return list(zip(rows(table, EntryRow), table["column"].tolist(), strict=True))
+
+    own = {(entry.rank, column): entry for entry, column in with_columns(entries[entries["rank"].isin(ranks)])}
     usual = entries[~entries["odd"] & (entries["op"] != "?")]
-    majority = {entry.column: quoted(entry) for entry in rows(usual.drop_duplicates("column"))}
-    at_position = {
-        (e.group, e.seq): e
-        for e in rows(usual[usual["group"].isin({e.group for e in own.values()})].drop_duplicates(POSITION))
-    }
+    majority = {column: quoted(entry) for entry, column in with_columns(usual.drop_duplicates("column"))}
+    in_own_groups = usual[usual["group"].isin({entry.group for entry in own.values()})]
+    at_position = {(entry.group, entry.seq): entry for entry in rows(in_own_groups.drop_duplicates(POSITION), EntryRow)}
     notes = []
     for rank, row in zip(ranks, states, strict=True):
         cells = []

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from dbgext.protocol.places import Frame, Owner, Stack, innermost_own, own_frame, owner_of
-from dbgext.tables.look import rows
+from dbgext.tables.rows import (
+    ThreadRow,
+    rows,
+)
 
 
 @dataclass
@@ -57,8 +60,8 @@ def trees(threads: pd.DataFrame) -> list[Tree]:
     found = []
     for title, alike in threads.groupby(titles, sort=True):
         tree = Tree(str(title), _branches([(_steps(stack), ranks) for stack, ranks in _by_stack(alike).items()]))
-        for thread in rows(alike[alike["locals"].notna()]):
-            _add_variables(tree.branches, thread.rank, thread.stack, thread.locals)
+        for thread in rows(alike[alike["locals"].notna()], ThreadRow):
+            _add_variables(tree.branches, thread.rank, thread.stack, thread.locals or [])
         found.append(tree)
     return found
 

@@ -41,7 +41,7 @@ def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
     merged: dict[object, list[Operation]] = {}
     for operation, (_, _, depth) in drawn.items():
         is_many = len(drawn) > _MOST_ARROWS and operation.kind in ("collective", "transfer")
-        key = (depth, operation.item.op, graph.look.group_name(operation.item.group)) if is_many else operation
+        key = (depth, operation.entry.op, graph.look.group_name(operation.entry.group)) if is_many else operation
         merged.setdefault(key, []).append(operation)
     found = []
     for first, *rest in merged.values():

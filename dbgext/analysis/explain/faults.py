@@ -4,29 +4,31 @@ import math
 
 from dbgext.analysis import phases
 from dbgext.analysis.differences.alignment import call_site, describe_call
+from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.explain.findings import Finding, stuck_helpers, verb, where
 from dbgext.analysis.explain.mismatch import explain_mismatch
-from dbgext.analysis.hangs.faults import Fault, raised_in_communication
+from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.wait_graph import Operation, WaitGraph
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import Frame, own_frame
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.text import duration, one_line
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.look import Look
+from dbgext.tables.rows import EntryRow, rows
 
 _MOST_PLACES = 256
 _MOST_EXAMPLES = 4
 
 
 def describe_operation(look: Look, operation: Operation) -> str:
-    item = operation.item
     if operation.kind == "init":
         return "init_process_group"
     if operation.kind == "creation":
-        return f"new_group([{format_ranks(item.members, most=4)}])"
+        return f"new_group([{format_ranks(operation.creation.members, most=4)}])"
+    item = operation.entry
     if operation.kind == "transfer":
         return f"{describe_call(item)} in group {look.group_name(item.group)}"
-    ops = "/".join(dict.fromkeys(wait.item.op for wait in operation.waits)).replace("?", "collective")
+    ops = "/".join(dict.fromkeys(wait.entry.op for wait in operation.waits)).replace("?", "collective")
     return f"{ops} #{item.seq} in group {look.group_label(item.group)}"
 
 
@@ -48,7 +50,7 @@ def explain(graph: WaitGraph, fault: Fault) -> Finding:
     finding.where = [
         each for rank in culprits[:_MOST_PLACES] for each in where(look, rank, _pending_site(graph, fault, rank))
     ]
-    collectives = [operation.item for operation in fault.operations if operation.kind == "collective"]
+    collectives = [operation.entry for operation in fault.operations if operation.kind == "collective"]
     finding.position = finding.position or ((collectives[0].group, collectives[0].seq) if collectives else None)
     if not finding.next_step:
         is_debuggable = culprits and look.rank[culprits[0]].state in ("running", "paused")
@@ -58,7 +60,7 @@ def explain(graph: WaitGraph, fault: Fault) -> Finding:
 
 def _pending_site(graph: WaitGraph, fault: Fault, rank: int) -> Frame | None:
     """Where a dump shows a rank to be. One with nothing pending is somewhere after its last call, so nowhere known."""
-    entries = [wait.item for wait in graph.waits.by_rank.get(rank, []) if wait.kind in ("collective", "transfer")]
+    entries = [wait.entry for wait in graph.waits.by_rank.get(rank, []) if wait.kind in ("collective", "transfer")]
     entries += [side.entry for side in fault.sides if rank in side.ranks]
     return own_frame(entries[0].stack) if entries and fault.cause in ("mismatch", "deadlock", "device") else None
 
@@ -154,8 +156,8 @@ def _absence(graph: WaitGraph, fault: Fault) -> Finding:
     return finding
 
 
-def _last_call(look: Look, rank: int) -> Row | None:
-    return next(iter(rows(look.entries[look.entries["rank"] == rank].tail(1))), None)
+def _last_call(look: Look, rank: int) -> EntryRow | None:
+    return next(iter(rows(look.entries[look.entries["rank"] == rank].tail(1), EntryRow)), None)
 
 
 def _deadlock(look: Look, fault: Fault) -> Finding:
@@ -163,7 +165,9 @@ def _deadlock(look: Look, fault: Fault) -> Finding:
     evidence = []
     for operation in fault.operations[: 2 * _MOST_EXAMPLES]:
         wait = next(wait for wait in operation.waits if wait.rank in fault.culprits)
-        site = own_frame(look.stack_of(wait.rank)) or (call_site(look, wait.item) if wait.kind != "creation" else None)
+        site = own_frame(look.stack_of(wait.rank)) or (
+            call_site(look, wait.item) if isinstance(wait.item, EntryRow) else None
+        )
         waiters = [rank for rank in operation.waiters if rank in fault.culprits]
         where_text = f" at {quote(site)}" if site else ""
         evidence.append(
@@ -196,7 +200,7 @@ def _device(look: Look, fault: Fault) -> Finding:
         f"that {verb(fault.culprits, 'its', 'their')} peers have completed"
     )
     remedy = "Check the device and the links of those ranks: dmesg for Xid errors, nvidia-smi, NCCL_DEBUG=WARN."
-    if fault.operations[0].item.backend == "gloo":
+    if fault.operations[0].entry.backend == "gloo":
         remedy = "Check the network of those ranks, and what no recorder shows, such as the reduce op."
     return Finding(summary, evidence=evidence, remedy=remedy, next_step="%dist_heatmap")
 
@@ -207,7 +211,7 @@ def _transport(look: Look, fault: Fault) -> Finding:
         f"{name_ranks(op.waiters)} in {describe_operation(look, op)}" for op in fault.operations[:_MOST_EXAMPLES]
     ]
     remedy = "The code agrees, so look at the network: firewalls, and the interface in GLOO_ or NCCL_SOCKET_IFNAME."
-    if first.kind == "collective" and first.item.op == "all_to_all":
+    if first.kind == "collective" and first.entry.op == "all_to_all":
         remedy += " An all_to_all whose split sizes do not fit looks the same."
     summary = f"nobody is missing from {describe_operation(look, first)}, yet it does not complete"
     return Finding(summary, evidence=evidence, remedy=remedy, next_step="%dist_stacks --native" if look.is_live else "")

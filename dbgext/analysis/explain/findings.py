@@ -1,11 +1,35 @@
 """A finding: what is wrong in one sentence, the evidence, and what to do."""
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from dbgext.analysis.hangs.waits import Doing, doing
 from dbgext.protocol.places import Frame, Owner, own_frame, owner_of
-from dbgext.protocol.replies import Json
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.look import Look
+from dbgext.tables.rows import (
+    ThreadRow,
+    rows,
+)
+
+
+class Where(TypedDict):
+    rank: int
+    file: str
+    line: int
+    function: str
+
+
+class FindingRecord(TypedDict):
+    """A finding as programs get it."""
+
+    summary: str
+    cause: str | None
+    culprits: list[int]
+    evidence: list[str]
+    remedy: str
+    next_step: str
+    where: list[Where]
 
 
 @dataclass
@@ -16,35 +40,40 @@ class Finding:
     evidence: list[str] = field(default_factory=list)
     remedy: str = ""
     next_step: str = ""
-    where: list[Json] = field(default_factory=list)
+    where: list[Where] = field(default_factory=list)
     position: tuple[str, int] | None = None  # The collective to centre a heatmap on.
 
-    def as_json(self) -> Json:
-        fields = {
-            name: getattr(self, name) for name in ("cause", "culprits", "evidence", "remedy", "next_step", "where")
+    def as_json(self) -> FindingRecord:
+        return {
+            "summary": sentence(self.summary),
+            "cause": self.cause,
+            "culprits": list(map(int, self.culprits)),
+            "evidence": list(self.evidence),
+            "remedy": self.remedy,
+            "next_step": self.next_step,
+            "where": [each.copy() for each in self.where],
         }
-        return {"summary": sentence(self.summary), **fields}
 
 
 def sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}{'' if clause.endswith('.') else '.'}"
 
 
-def verb(ranks: object, singular: str, plural: str) -> str:
-    return singular if len(ranks) == 1 else plural  # type: ignore[arg-type]
+def verb(ranks: Sized, singular: str, plural: str) -> str:
+    return singular if len(ranks) == 1 else plural
 
 
-def place(rank: int, frame: Frame) -> Json:
-    return {"rank": int(rank), "file": frame.file, "line": frame.line, "function": frame.function}
+def place(rank: int, frame: Frame) -> Where:
+    return {"rank": int(rank), "file": frame.file, "line": int(frame.line), "function": frame.function}
 
 
-def stuck_helpers(look: Look, rank: int) -> list[Row]:
+def stuck_helpers(look: Look, rank: int) -> list[ThreadRow]:
     """The children and threads that a blocked main thread may be waiting for: those inside the user's code."""
     main = look.main_thread.get(rank)
     if main is None or look.rank[rank].exception or doing(main) in (Doing.AWAITING, Doing.IN_TORCH):
         return []
     others = look.threads[(look.threads["rank"] == rank) & (look.threads["child"] | ~look.threads["main"])]
-    busy = [thread for thread in rows(others) if own_frame(thread.stack)]
+    busy = [thread for thread in rows(others, ThreadRow) if own_frame(thread.stack)]
     if look.rank[rank].state == "gil_held":
         return [thread for thread in busy if thread.holds_gil and not thread.child]
     in_library = owner_of(main.stack[-1].file) == Owner.RUNTIME
@@ -55,7 +84,7 @@ def stuck_helpers(look: Look, rank: int) -> list[Row]:
     return children + ([thread for thread in threads if thread.related] or threads)
 
 
-def where(look: Look, rank: int, fallback: Frame | None = None) -> list[Json]:
+def where(look: Look, rank: int, fallback: Frame | None = None) -> list[Where]:
     frame = (
         own_frame(look.stack_of(rank))
         or fallback

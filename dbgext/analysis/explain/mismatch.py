@@ -7,7 +7,11 @@ from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import Frame, Stack, own_frame
 from dbgext.protocol.ranksets import format_ranks, name_ranks
-from dbgext.tables.look import Look, rows
+from dbgext.tables.look import Look
+from dbgext.tables.rows import (
+    EntryRow,
+    rows,
+)
 
 _JOIN = (
     "The ranks have different numbers of batches. Give them the same number (drop_last=True), "
@@ -31,7 +35,7 @@ def explain_mismatch(look: Look, fault: Fault) -> Finding:
     summary = story or f"at {at}, {_calls(odd)} while {_calls(other)}"
     if other.is_odd:
         summary += "; neither side is the majority"
-    evidence = [f"first divergence: {at}, in {entry.aspect}"]
+    evidence = [f"first divergence: {at}, in {odd.aspect}"]
     for side in fault.sides[:3] + fault.sides[3:][-1:]:
         completed = ", completed" if not side.pending else ""
         evidence.append(
@@ -47,13 +51,12 @@ def _calls(side: Side) -> str:
 
 
 def _stack(look: Look, side: Side) -> Stack:
-    stack: Stack = side.entry.stack or (look.stack_of(side.ranks[0]) if side.pending else ())
-    return stack
+    return side.entry.stack or (look.stack_of(side.ranks[0]) if side.pending else ())
 
 
 def _times_called_before(look: Look, side: Side, site: Frame | None) -> int:
     entries = look.entries
-    earlier = entries[(entries["rank"] == side.ranks[0]) & (entries.index < side.entry.Index)]
+    earlier = entries[(entries["rank"] == side.ranks[0]) & (entries.index < side.entry.id)]
     return sum(own_frame(stack) == site for stack in earlier["stack"]) if site else -1
 
 
@@ -100,7 +103,7 @@ def _story(look: Look, odd: Side, other: Side) -> tuple[str, str]:
             "",
             "The ranks are out of step: one skipped or added a collective, by a branch, a `continue` or an `except`.",
         )
-    return "", _BY_ASPECT[odd.entry.aspect]
+    return "", _BY_ASPECT[odd.aspect]
 
 
 def _earlier_drift(look: Look, odd: Side, other: Side) -> list[str]:
@@ -108,7 +111,7 @@ def _earlier_drift(look: Look, odd: Side, other: Side) -> list[str]:
     entries = look.collectives
     before = entries[(entries["group"] == odd.entry.group) & (entries["seq"] < odd.entry.seq)]
     odd_sites, other_sites = (
-        {entry.seq: own_frame(entry.stack) for entry in rows(before[before["rank"] == side.ranks[0]])}
+        {entry.seq: own_frame(entry.stack) for entry in rows(before[before["rank"] == side.ranks[0]], EntryRow)}
         for side in (odd, other)
     )
     seq = odd.entry.seq

@@ -1,16 +1,18 @@
 """Why ranks cannot find or reach each other: their settings, the way to the store, and the ways between hosts."""
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
-
-import pandas as pd
 
 from dbgext.analysis.explain.findings import Finding, verb
+from dbgext.analysis.hangs.network import Network, gloo_address, refused_on_loopback
 from dbgext.protocol.addresses import is_loopback, join_host_port
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.look import Look
+from dbgext.tables.rows import (
+    ProbeRow,
+    ProcessRow,
+    StuckRow,
+    rows,
+)
 
 _HOW = {
     "refused": "the connection is refused",
@@ -21,54 +23,6 @@ _HOW = {
 }
 _SETTINGS = {"world_size": "WORLD_SIZE", "port": "MASTER_PORT", "master": "MASTER_ADDR", "backend": "the backend"}
 _MOST_LISTED = 6
-_GLOO_PEER = re.compile(r"gloo.*connect.*(?:remote=|connect )\[([^\]]+)\]", re.IGNORECASE)
-
-
-@dataclass(frozen=True, eq=False)
-class Network:
-    processes: pd.DataFrame
-    probes: pd.DataFrame
-    stuck: pd.DataFrame
-
-    @cached_property
-    def all(self) -> list[Row]:
-        return sorted(rows(self.processes), key=lambda process: process.rank)  # Not in the order of their answers.
-
-    @cached_property
-    def hosts(self) -> list[str]:
-        return list(dict.fromkeys(process.host for process in self.all))
-
-    def interface_of(self, host: str, address: str) -> str:
-        own = next(process.interfaces for process in self.all if process.host == host)
-        return next((name for name, each in own if each == address), "lo" if is_loopback(address) else "?")
-
-    def on_loopback(self) -> list[Row]:
-        return [process for process in self.all if is_loopback(_gloo_address(process))]
-
-    def cuts(self) -> dict[tuple[str, str], str]:
-        """For pairs of hosts that cannot talk the way that the job does, the address that fails."""
-        chosen = {(process.host, address) for process in self.all for address in process.chosen}
-        failed = rows(self.probes[(self.probes["to"] == "sidecar") & (self.probes["result"] != "ok")])
-        # A firewall may close only the sidecars' ports. Then no address of that host would answer.
-        answers = {
-            (probe.from_host, probe.to_host)
-            for probe in rows(self.probes[self.probes["result"] == "ok"])
-            if probe.to == "sidecar"
-        }
-        found = {
-            (p.from_host, p.to_host): p.address
-            for p in failed
-            if (p.to_host, p.address) in chosen and (p.from_host, p.to_host) in answers
-        }
-        store_ports = {process.port for process in self.all}
-        own = (each for each in rows(self.stuck) if each.to_host in self.hosts and each.port not in store_ports)
-        return found | {(each.from_host, each.to_host): each.address for each in own}
-
-    def working(self, to: str) -> pd.DataFrame:
-        """The probes of the interfaces, or for the store the addresses, that every host that tried has reached."""
-        probes = self.probes[self.probes["to"] == to]
-        is_ok = (probes["result"] == "ok").groupby(probes["address" if to == "store" else "interface"]).transform("all")
-        return probes[is_ok.astype(bool)]
 
 
 def network_findings(look: Look, network: Network) -> list[Finding]:
@@ -80,13 +34,6 @@ def network_findings(look: Look, network: Network) -> list[Finding]:
     return list(_loopback(look, network)) or list(_way_to_store(network)) or list(_cut_hosts(look, network))
 
 
-def refused_on_loopback(look: Look) -> dict[int, str]:
-    """The ranks that raised because gloo sent them to a loopback address for a peer, and that address."""
-    raised = rows(look.ranks[look.ranks["exception"].notna()])
-    matches = {row.rank: _GLOO_PEER.search(row.exception) for row in raised}
-    return {rank: match[1] for rank, match in matches.items() if match and is_loopback(match[1])}
-
-
 def _listed(items: Iterable[str]) -> str:
     every = list(dict.fromkeys(items))
     return ", ".join(every[:_MOST_LISTED]) + (
@@ -94,7 +41,7 @@ def _listed(items: Iterable[str]) -> str:
     )
 
 
-def _by_host(processes: list[Row]) -> str:
+def _by_host(processes: list[ProcessRow]) -> str:
     hosts: dict[str, list[int]] = {}
     for process in processes:
         hosts.setdefault(process.host, []).append(process.rank)
@@ -103,7 +50,7 @@ def _by_host(processes: list[Row]) -> str:
 
 def _settings(network: Network) -> Iterable[Finding]:
     for column, name in _SETTINGS.items():
-        sides: dict[object, list[Row]] = {}
+        sides: dict[object, list[ProcessRow]] = {}
         for process in network.all:
             if (value := getattr(process, column)) and process.init != "before":
                 sides.setdefault(value, []).append(process)
@@ -128,7 +75,7 @@ def _settings(network: Network) -> Iterable[Finding]:
 
 
 def _claims(network: Network) -> Iterable[Finding]:
-    claims: dict[int, list[Row]] = {}
+    claims: dict[int, list[ProcessRow]] = {}
     for process in network.all:
         claims.setdefault(process.rank, []).append(process)
     world_size = max(process.world_size for process in network.all)
@@ -160,7 +107,7 @@ def _way_to_store(network: Network) -> Iterable[Finding]:
     first, ranks = cut_off[0], sorted({process.rank for process in cut_off})
     joined = [process for process in network.all if process.has_store]
     evidence = [f"joined, {len(joined)} of {first.world_size}: {_by_host(joined)}"]
-    alike: dict[tuple[str, str], list[Row]] = {}
+    alike: dict[tuple[str, str], list[ProcessRow]] = {}
     for process in cut_off:
         alike.setdefault((process.store, ", ".join(process.master_addresses)), []).append(process)
     for (how, resolved), some in alike.items():
@@ -175,7 +122,8 @@ def _way_to_store(network: Network) -> Iterable[Finding]:
     if len(working) and all(process.host in tried for process in cut_off):
         good = working.drop_duplicates("address")
         evidence.append(
-            "all hosts reach the store at " + _listed(f"{row.address} ({row.interface})" for row in rows(good))
+            "all hosts reach the store at "
+            + _listed(f"{row.address} ({row.interface})" for row in rows(good, ProbeRow))
         )
         by_name = "" if first.store == "unresolved" else f", or to the master's name on {good['interface'].iloc[0]}"
         remedy = f"Set MASTER_ADDR={good['address'].iloc[0]}{by_name}."
@@ -196,22 +144,13 @@ def _interface_remedy(network: Network, variable: str, unless: set[str]) -> str:
     return f"Open the ports between these hosts, or set {variable} to an interface that connects them."
 
 
-def _gloo_address(process: Row) -> str:
-    """Where gloo listens. For a rank that has exited, where it will have listened."""
-    if process.init != "exited":
-        return str(process.chosen[-1]) if process.chosen else ""
-    if name := process.variables.get("GLOO_SOCKET_IFNAME"):
-        return next((address for each, address in process.interfaces if each == name.partition(",")[0]), "")
-    return str(next(iter(process.own_name_addresses), "127.0.0.1"))
-
-
 def _loopback(look: Look, network: Network) -> Iterable[Finding]:
     """Of two ranks, gloo has the one with the higher address connect, so on 10.x.x.x a loopback host can work.
 
     Listening there is therefore no fault until a rank of another host has tried it.
     """
     odd, refused = network.on_loopback(), refused_on_loopback(look)
-    tried = {each.rank: each.address for each in rows(network.stuck) if is_loopback(each.address)} | refused
+    tried = {each.rank: each.address for each in rows(network.stuck, StuckRow) if is_loopback(each.address)} | refused
     odd_hosts = {process.host for process in odd}
     callers = [p for p in network.all if p.rank in tried and odd_hosts - {p.host} and (p.chosen or p.rank in refused)]
     if not callers:
@@ -229,7 +168,7 @@ def _loopback(look: Look, network: Network) -> Iterable[Finding]:
             why = f"{_listed(hosts)} cannot resolve {verb(hosts, 'its own name', 'their own names')}"
     outcome = "raised" if callers[0].rank in refused else "stuck"
     yield Finding(
-        f"{why}, so gloo listens on {_gloo_address(odd[0])}, which no other host can reach",
+        f"{why}, so gloo listens on {gloo_address(odd[0])}, which no other host can reach",
         "transport" if all(process.init == "after" for process in network.all) else "startup",
         sorted({process.rank for process in odd}),
         [
@@ -252,7 +191,7 @@ def _cut_hosts(look: Look, network: Network) -> Iterable[Finding]:
     ][:_MOST_LISTED]
     evidence += [
         f"rank {each.rank} has a stuck connection to {join_host_port(each.address, each.port)}"
-        for each in rows(network.stuck.head(3))
+        for each in rows(network.stuck.head(3), StuckRow)
     ]
     in_wrapper = [
         rank for rank in look.rank if any(f.function == "_create_process_group_wrapper" for f in look.stack_of(rank))

@@ -17,11 +17,11 @@ _MOST_LINES = 3
 def explain_straggler(look: Look, straggler: Straggler, spent: pd.DataFrame | None) -> Finding:
     """`spent` holds shares of time on the user's lines, of some stragglers and some of their peers."""
     entry = straggler.entry
-    site = own_frame(entry["stack"])
+    site = own_frame(entry.stack)
     finding = _moving(straggler, spent) if straggler.moves else _fixed(look, straggler, spent)
     finding.evidence.append(
-        f"late {straggler.events} times in {duration(straggler.span)}, last to {entry['op']} #{entry['seq']} "
-        f"in group {look.group_label(entry['group'])}" + (f" at {quote(site)}" if site else "")
+        f"late {straggler.events} times in {duration(straggler.span)}, last to {entry.op} #{entry.seq} "
+        f"in group {look.group_label(entry.group)}" + (f" at {quote(site)}" if site else "")
     )
     return finding
 

@@ -1,12 +1,13 @@
-"""A verdict for ranks without an agent, from their stacks and from whether their main threads ever wake."""
+"""A verdict for ranks without an agent."""
 
 from dbgext.analysis import phases
 from dbgext.analysis.explain import faults as explain
 from dbgext.analysis.explain.findings import Finding, verb, where
-from dbgext.analysis.explain.network import Network, network_findings
+from dbgext.analysis.explain.judgement import Judgement
+from dbgext.analysis.explain.network import network_findings
 from dbgext.analysis.hangs import pace
-from dbgext.analysis.hangs.waits import Doing, doing, is_in_distributed
-from dbgext.analysis.verdict import Judgement
+from dbgext.analysis.hangs.network import Network
+from dbgext.analysis.hangs.stacks_alone import StackAssessment
 from dbgext.protocol.places import own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
@@ -16,51 +17,15 @@ _CAVEAT = "This is from the stacks alone, and may only be a long step."
 _REMEDY = "Under `dbgext run`, the collectives of each rank would settle it."
 
 
-def applies(look: Look) -> bool:
-    return bool(look.ranks["attached"].any() and not look.ranks["has_record"].any())
-
-
-class StackAssessment:
-    """The same questions as for an Assessment."""
-
-    def __init__(self, look: Look) -> None:
-        self.look = look
-        self.network: Network | None = None
-        threads = look.main_thread
-        self._waiting = [
-            rank
-            for rank, row in look.rank.items()
-            if row.state == "running" and doing(threads.get(rank)) != Doing.ELSEWHERE
-            if is_in_distributed(threads.get(rank)) or doing(threads.get(rank)) == Doing.IN_TORCH
-        ]
-        self._in_init = [r for r in look.rank if any(f.function == "init_process_group" for f in look.stack_of(r))]
-        self._waiting = self._in_init or self._waiting
-        self._stood = max((look.rank[rank].idle for rank in self._waiting), default=0.0)
-        self._allowance = pace.for_operation(look, self._waiting)
-        self._others = [rank for rank in look.rank if rank not in self._waiting]
-
-    @property
-    def has_ripe_fault(self) -> bool:
-        return self._stood >= self._allowance.limit
-
-    def open_questions(self, within: float) -> list[tuple[float, int]]:
-        left = self._allowance.limit - self._stood
-        return [(left + 0.1, rank) for rank in self._waiting[:4]] if 0 < left <= within else []
-
-    def ranks_to_search(self) -> list[int]:
-        return self._others[:8] if self.has_ripe_fault else []
-
-    def needs_network(self) -> bool:
-        return self.has_ripe_fault and not self._others
-
-    def add_threads(self, look: Look) -> None:
-        self.look = look
+class StackJudge:
+    def __init__(self, assessment: StackAssessment, look: Look, network: Network | None) -> None:
+        self._assessment, self.look, self.network = assessment, look, network
 
     def judge(self) -> Judgement:
         look = self.look
-        if not self.has_ripe_fault:
+        if not self._assessment.has_ripe_fault:
             unseen = [rank for rank in look.rank if rank not in look.main_thread or look.rank[rank].state != "running"]
-            if unseen or self._stood > max(self._allowance.usual, pace.FLOOR_S):
+            if unseen or self._assessment.stood > max(self._assessment.allowance.usual, pace.FLOOR_S):
                 clause = (
                     f"{name_ranks(unseen)} {explain.activity(look, unseen)}" if unseen else "it is too early to tell"
                 )
@@ -76,10 +41,10 @@ class StackAssessment:
         if finding:
             finding.where = [place for rank in finding.culprits for place in where(look, rank)]
             return Judgement(
-                "hung", f"HUNG for at least {duration(self._stood)}: {finding.summary}. {_CAVEAT}", [finding]
+                "hung", f"HUNG for at least {duration(self._assessment.stood)}: {finding.summary}. {_CAVEAT}", [finding]
             )
-        who = f"{name_ranks(self._waiting)} {verb(self._waiting, 'has', 'have')}"
-        clause = f"{who} waited for {duration(self._stood)}, but not for whom"
+        who = f"{name_ranks(self._assessment.waiting)} {verb(self._assessment.waiting, 'has', 'have')}"
+        clause = f"{who} waited for {duration(self._assessment.stood)}, but not for whom"
         finding = Finding(
             f"the stacks alone show that {clause}", evidence=self._places(), remedy=_REMEDY, next_step="%dist_stacks"
         )
@@ -87,7 +52,7 @@ class StackAssessment:
 
     def _calls(self) -> dict[tuple[str, str], list[int]]:
         found: dict[tuple[str, str], list[int]] = {}
-        for rank in self._waiting:
+        for rank in self._assessment.waiting:
             stack = self.look.stack_of(rank)
             call = phases.phase(stack) or phases.callee(stack) or "torch"
             found.setdefault((call, phases.locate(own_frame(stack))), []).append(rank)
@@ -98,22 +63,26 @@ class StackAssessment:
 
     def _absence(self) -> Finding | None:
         """Without groups, a rank that waits for nobody is the reason only if it is the only one."""
-        if len(self._others) != 1 or self.look.rank[self._others[0]].state in ("missing", "not_asked", "unreachable"):
+        if len(self._assessment.others) != 1 or self.look.rank[self._assessment.others[0]].state in (
+            "missing",
+            "not_asked",
+            "unreachable",
+        ):
             return None
-        (rank,), look = self._others, self.look
+        (rank,), look = self._assessment.others, self.look
         thread, state = look.main_thread.get(rank), look.rank[rank].state
         if thread is None and state == "running":
             return None
         activity = explain.activity(look, [rank])
         if state == "running" and thread and thread.holds_gil and thread.kernel_wait:
             state, activity = "gil_held", f"holds the GIL in native code ({phases.locate(own_frame(thread.stack))})"
-        cause = state if state != "running" else "startup" if self._in_init else "absent"
+        cause = state if state != "running" else "startup" if self._assessment.in_init else "absent"
         summary = f"all other ranks wait, and rank {rank} {activity}"
         return Finding(summary, cause, [rank], self._places(), next_step=f"%dist_stacks --ranks {rank} --children")
 
     def _odd_call(self) -> Finding | None:
         """One rank in a collective of its own. In a barrier or a transfer, it may as well be a bystander."""
-        if self._others or len(calls := list(self._calls().items())) != 2:
+        if self._assessment.others or len(calls := list(self._calls().items())) != 2:
             return None
         ((call, place), odd), ((usual, _), rest) = calls
         if (

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from dbgext.analysis.differences import alignment
+from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.hangs import pace
 from dbgext.analysis.hangs.pace import Allowance
 from dbgext.analysis.hangs.wait_graph import PARTIAL_OPS, Node, Operation, WaitGraph
 from dbgext.analysis.hangs.waits import Strength
 from dbgext.protocol.places import own_frame
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.look import Look
+from dbgext.tables.rows import CreationRow, rows
 
 _MAX_UNSEEN_UNITS = 32
 _HEARTBEAT_SLACK_S = 1.0  # A silence may have begun this long before the heartbeat noticed.
@@ -71,10 +73,10 @@ class FaultFinder:
         by_group = dict(iter(self._conflicts.groupby("group")))
         stuck: dict[str, list[Operation]] = {}
         for operation in self._operations:
-            if operation.kind == "collective" and operation.item.group in by_group:
-                stuck.setdefault(operation.item.group, []).append(operation)
+            if operation.kind == "collective" and operation.entry.group in by_group:
+                stuck.setdefault(operation.entry.group, []).append(operation)
         for group, operations in stuck.items():
-            operations.sort(key=lambda operation: operation.item.seq)
+            operations.sort(key=lambda operation: operation.entry.seq)
             if (first := _first_divergence(by_group[group], operations)) is None:
                 continue
             sides = alignment.sides(self._look, by_group[group][by_group[group]["seq"] == first])
@@ -91,10 +93,10 @@ class FaultFinder:
             return
         in_cycles = {node for cycle in self._graph.cycles(self._nodes, Strength.LIKELY) for node in cycle}
         for operation in self._operations:
-            is_first_use = operation.kind == "collective" and operation.item.seq == 1 and operation.missing
+            is_first_use = operation.kind == "collective" and operation.entry.seq == 1 and operation.missing
             if operation in self._explained or not (operation.kind == "creation" or is_first_use):
                 continue
-            group = operation.item if operation.kind == "creation" else self._look.group[operation.item.group]
+            group = operation.creation if operation.kind == "creation" else self._look.group[operation.entry.group]
             creators = _creation_divergence(table, group.name, group.members, operation.missing)
             if not creators and operation.kind == "creation" and operation in in_cycles:
                 creators = self._skipped_creation(operation)
@@ -108,7 +110,7 @@ class FaultFinder:
 
     def _skipped_creation(self, operation: Operation) -> dict[tuple[int, ...] | None, list[int]]:
         """Those that made a group, and those that went on to a collective instead."""
-        creation, table = operation.item, self._look.creations
+        creation, table = operation.creation, self._look.creations
         made = set(table.loc[table["name"] == creation.name, "rank"])
         # A hashed name is a group that only its members make.
         concerned = self._look.rank if creation.name.isdecimal() else creation.members
@@ -127,7 +129,7 @@ class FaultFinder:
         for operation in self._operations:
             if operation in self._explained or not operation.completed - self._outdated:
                 continue
-            item = operation.item
+            item = operation.entry
             is_partial = operation.kind == "transfer" or item.op in PARTIAL_OPS
             if operation.missing or (is_partial and (operation.behind or item.backend == "gloo")):
                 continue
@@ -180,10 +182,7 @@ class FaultFinder:
         """Whether a rank may be waiting for another, for all that we know."""
         row = self._look.rank[rank]
         if row.state == "gil_held":  # Calls into a stuck device do not always release the GIL.
-            return self._fell_silent_meanwhile(rank) or any(
-                op.kind != "init" and getattr(op.item, "backend", "gloo") != "gloo"
-                for op in self._graph.waiting_for([rank])
-            )
+            return self._fell_silent_meanwhile(rank) or any(op.is_on_device for op in self._graph.waiting_for([rank]))
         # The rendezvous has no groups, so a rank that never started is missed whatever the others do.
         never_came = row.state == "missing" and all(op.kind == "init" for op in self._graph.waiting_for([rank]))
         if (
@@ -245,13 +244,13 @@ class FaultFinder:
         for operation in self._operations:
             if operation in self._explained or operation.awaited or self._explained.intersection(operation.waiters):
                 continue
-            if operation.strength == Strength.LOOSE and self._look.is_live and operation.item.backend == "gloo":
+            if operation.strength == Strength.LOOSE and self._look.is_live and operation.entry.backend == "gloo":
                 continue
             # A device may not have started what its host has issued, if the rank is held up anywhere else.
-            peers = [operation.item.peer] if operation.kind == "transfer" else []
+            peers = [operation.entry.peer] if operation.kind == "transfer" else []
             if operation.strength < Strength.CERTAIN and not held_up.isdisjoint(operation.waiters + peers):
                 continue
-            is_known = operation.kind != "collective" or self._look.group[operation.item.group].members_known
+            is_known = operation.kind != "collective" or self._look.group[operation.entry.group].members_known
             # Without roots, a broadcast that only some have completed may as well be a mismatch.
             cause = "transport" if is_known and not operation.completed else None
             found.setdefault("startup" if operation.kind == "init" else cause, []).append(operation)
@@ -311,14 +310,6 @@ class FaultFinder:
         return [Fault(None, set(), [], stood, pace.for_operation(self._look, sorted(blind)), suspects=blind)]
 
 
-def raised_in_communication(stack: Row, exception: str | None) -> bool:
-    """Whether a rank died of a peer's fault: a timeout or a closed connection."""
-    if not stack or not exception:
-        return False
-    is_backend_error = "gloo/transport" in exception or ("Dist" in exception.partition(":")[0] and "Error" in exception)
-    return is_backend_error or (stack[-1].file.endswith("distributed_c10d.py") and exception.startswith("RuntimeError"))
-
-
 def _youngest_wait(operations: list[Operation]) -> float:
     """An operation can only be slow to complete from when its last rank came."""
     return max(min(wait.age for wait in operation.waits) for operation in operations)
@@ -327,10 +318,10 @@ def _youngest_wait(operations: list[Operation]) -> float:
 def _first_divergence(conflicts: pd.DataFrame, stuck: list[Operation]) -> int | None:
     """The conflict that a stuck group comes from. One that the ranks got over in step does not count."""
     odd = {int(at["seq"].iloc[0]): frozenset(at.loc[at["odd"], "rank"]) for _, at in conflicts.groupby("seq")}
-    first = next((operation.item.seq for operation in stuck if operation.item.seq in odd), None)
+    first = next((operation.entry.seq for operation in stuck if operation.entry.seq in odd), None)
     if first is None:
         # Mismatched bytes can garble the next operation, which then nobody holds up and nobody completes.
-        seq = stuck[0].item.seq
+        seq = stuck[0].entry.seq
         first = seq - 1 if seq - 1 in odd and not stuck[0].awaited else None
     if first is None:
         return None
@@ -344,13 +335,13 @@ def _creation_divergence(
     table: pd.DataFrame, name: str, members: tuple[int, ...], missing: set[int]
 ) -> dict[tuple[int, ...] | None, list[int]]:
     """Groups are named by counting calls. If an awaited rank counts differently, where did that begin?"""
-    theirs = rows(table[table["rank"].isin(missing)])
+    theirs = rows(table[table["rank"].isin(missing)], CreationRow)
     has_same = {row.rank for row in theirs if row.name == name and row.members == members}
     is_off = any((row.name == name and row.members != members) for row in theirs if row.rank not in has_same)
     if not (name.isdecimal() and is_off):
         return {}
     by_name: dict[int, dict[tuple[int, ...] | None, list[int]]] = {}
-    for row in rows(table[table["name"].astype(str).str.isdecimal()]):
+    for row in rows(table[table["name"].astype(str).str.isdecimal()], CreationRow):
         by_name.setdefault(int(row.name), {}).setdefault(row.members, []).append(row.rank)
     return next((sides for _, sides in sorted(by_name.items()) if len(sides) > 1), {})
 

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 from dbgext.analysis.phases import below_own_frame
-from dbgext.protocol.places import Stack, own_frame
-from dbgext.tables.look import Look, Row
+from dbgext.protocol.messages.looks import Pause
+from dbgext.protocol.places import Frame, Stack, own_frame
+from dbgext.tables.look import Look
+from dbgext.tables.rows import (
+    RankRow,
+)
 
 FLOOR_S = 2.0  # Below this, the scheduler's jitter looks the same.
 PROOF_S = 0.3  # A proven conflict need only outlast the look, whose answers are not simultaneous.
@@ -51,7 +55,7 @@ def _allow(precedent: float) -> Allowance:
     return Allowance(precedent + _RESOLUTION_S, 1.5 * precedent + _RESOLUTION_S + 0.5)
 
 
-def _was_here(pause: Row, frame: Row, state: str) -> bool:
+def _was_here(pause: Pause, frame: Frame | None, state: str) -> bool:
     if state == "gil_held" and not pause["places"]:
         return True  # No heartbeat got through then either.
     return frame is not None and any(
@@ -60,18 +64,18 @@ def _was_here(pause: Row, frame: Row, state: str) -> bool:
     )
 
 
-def _is_a_phase(pause: Row, function: str) -> bool:
+def _is_a_phase(pause: Pause, function: str) -> bool:
     """A pause that went through several lines of a function speaks for all of that function."""
     return function != "<module>" and sum(place[1] == function for place in pause["places"]) > 1
 
 
-def _recurring(rank: Row) -> float:
+def _recurring(rank: RankRow) -> float:
     """The longest pause that has happened twice."""
     lengths = sorted((pause["seconds"] for pause in rank.pauses), reverse=True)
     return float(lengths[1]) if len(lengths) > 1 else 0.0
 
 
-def _recent(rank: Row) -> list[Row]:
+def _recent(rank: RankRow) -> list[Pause]:
     """The pause that ended with the rank's present operation, if any."""
     return [pause for pause in rank.pauses if pause["ended_at"] == rank.issued]
 

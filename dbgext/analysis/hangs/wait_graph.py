@@ -5,6 +5,7 @@ With operations as nodes, a collective of n ranks takes n edges, not n squared.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +13,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dbgext.analysis.hangs.waits import Strength, Wait, Waits
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.look import Look
+from dbgext.tables.rows import (
+    CreationRow,
+    EntryRow,
+    TransferCountRow,
+    rows,
+)
 
 _PEELED_LAYERS = 12
 # One rank can complete these without all the others.
@@ -39,8 +46,20 @@ class Operation:
     needs_only_one: bool = False  # A receive from any rank.
 
     @property
-    def item(self) -> Row:
-        return self.waits[0].item
+    def entry(self) -> EntryRow:
+        """Of a collective or a transfer."""
+        return self.waits[0].entry
+
+    @property
+    def creation(self) -> CreationRow:
+        item = self.waits[0].item
+        assert isinstance(item, CreationRow)
+        return item
+
+    @property
+    def is_on_device(self) -> bool:
+        item = self.waits[0].item
+        return isinstance(item, EntryRow) and item.backend != "gloo"
 
     @cached_property
     def awaited(self) -> set[int]:
@@ -77,15 +96,19 @@ class WaitGraph:
             for rank in operation.awaited:
                 self.predecessors[rank].append(operation)
 
+    def seen_in(self, look: Look) -> WaitGraph:
+        """The same graph, for the same look with more threads. They explain a wait, and change none."""
+        graph = copy.copy(self)
+        graph.look = look
+        return graph
+
     def strength(self, rank: int) -> Strength:
         return max([Strength.LOOSE, *[wait.strength for wait in self.waits.by_rank.get(rank, ())]])
 
     def blocking(self) -> set[Node]:
         """All that some rank is really held up by. On a device, anything pending will be needed or time out."""
         return self.reach(
-            operation
-            for operation in self.operations
-            if operation.strength > Strength.LOOSE or operation.item.backend != "gloo"
+            operation for operation in self.operations if operation.strength > Strength.LOOSE or operation.is_on_device
         )
 
     def reach(self, starts: Iterable[Node], backwards: bool = False) -> set[Node]:
@@ -131,7 +154,7 @@ class _Matcher:
     def __init__(self, look: Look, waits: Waits) -> None:
         self._look = look
         self._waits = [wait for own in waits.by_rank.values() for wait in own]
-        self._queued = {wait.item.Index for wait in self._waits if wait.is_queued}
+        self._queued = {wait.entry.id for wait in self._waits if wait.is_queued}
         self._pending = look.entries[~look.entries["done"]]
 
     def operations(self) -> list[Operation]:
@@ -156,7 +179,7 @@ class _Matcher:
         return found
 
     def _match_collective(self, operation: Operation) -> None:
-        group, seq = operation.item.group, operation.item.seq
+        group, seq = operation.entry.group, operation.entry.seq
         last, pending = self._look.last_seq.get(group, {}), self._pending_collectives[group]
         waiters = set(operation.waiters)
         for member in self._look.group[group].members:
@@ -169,24 +192,27 @@ class _Matcher:
                 operation.completed.add(member)
             elif self._look.rank[member].state == "exited":
                 operation.missing.add(member)
-        if operation.completed and operation.item.op not in PARTIAL_OPS:  # Then all have come, those unseen too.
+        if operation.completed and operation.entry.op not in PARTIAL_OPS:  # Then all have come, those unseen too.
             operation.missing = {member for member in operation.missing if self._look.rank[member].has_record}
         if operation.missing and not operation.completed and all(wait.is_queued for wait in operation.waits):
             operation.behind -= waiters  # None of them has got to it, so they do not wait for each other here.
 
     @cached_property
-    def _pending_transfers(self) -> dict[tuple[int, str, str, int], list[Row]]:
-        found: dict[tuple[int, str, str, int], list[Row]] = {}
-        for entry in rows(self._pending[self._pending["is_transfer"]]):
+    def _pending_transfers(self) -> dict[tuple[int, str, str, int], list[EntryRow]]:
+        found: dict[tuple[int, str, str, int], list[EntryRow]] = {}
+        for entry in rows(self._pending[self._pending["is_transfer"]], EntryRow):
             found.setdefault((entry.rank, entry.group, entry.op, entry.peer), []).append(entry)
         return found
 
     @cached_property
     def _transfer_counts(self) -> dict[tuple[int, str, str, int], int]:
-        return {tuple(row[1:5]): row[5] for row in rows(self._look.transfer_counts)}
+        return {
+            (row.rank, row.group, row.op, row.peer): row.posted
+            for row in rows(self._look.transfer_counts, TransferCountRow)
+        }
 
     def _match_transfer(self, operation: Operation) -> None:
-        entry = operation.item
+        entry = operation.entry
         if entry.peer < 0:
             operation.missing = set(self._look.group[entry.group].members) - {entry.rank}
             operation.needs_only_one = len(operation.missing) > 1
@@ -194,23 +220,23 @@ class _Matcher:
         other_end = entry.peer, entry.group, "send" if entry.op == "recv" else "recv", entry.rank
         posted, count = self._pending_transfers.get(other_end, []), self._transfer_counts.get(other_end)
         # A gloo handle stays pending until its owner waits for it, though it may have been served long ago.
-        is_next = not (entry.seq and count) or count >= entry.seq
+        is_next = not entry.seq or not count or count >= entry.seq
         match = next((other for other in posted if other.tag == entry.tag), None) if is_next else None
         if match is None or self._look.rank[entry.peer].state == "exited":
             has_completed = entry.backend != "gloo" and entry.seq and count and count >= entry.seq
             (operation.completed if has_completed else operation.missing).add(entry.peer)
-        elif match.Index in self._queued:
+        elif match.id in self._queued:
             operation.behind.add(entry.peer)
 
     @cached_property
-    def _creations(self) -> dict[str, list[Row]]:
-        found: dict[str, list[Row]] = {}
-        for creation in rows(self._look.creations):
+    def _creations(self) -> dict[str, list[CreationRow]]:
+        found: dict[str, list[CreationRow]] = {}
+        for creation in rows(self._look.creations, CreationRow):
             found.setdefault(creation.name, []).append(creation)
         return found
 
     def _match_creation(self, operation: Operation) -> None:
-        creation = operation.item
+        creation = operation.creation
         namesakes = self._creations[creation.name]
         arrived = {
             row.rank
@@ -229,14 +255,14 @@ def _is_only_queued(operation: Operation) -> bool:
     """All have issued it alike, each behind something else. It holds nobody up, and a large job has thousands."""
     if operation.missing or operation.completed or not all(wait.is_queued for wait in operation.waits):
         return False
-    items = [wait.item for wait in operation.waits]
+    items = [wait.entry for wait in operation.waits]
     contents = {(item.size, item.dtype, item.root) for item in items if item.size >= 0}
     return operation.kind == "collective" and len({item.op for item in items}) == 1 and len(contents) <= 1
 
 
 def _key(wait: Wait) -> tuple[object, ...]:
     if wait.kind == "collective":
-        return wait.kind, wait.item.group, wait.item.seq
-    if wait.kind == "creation":
+        return wait.kind, wait.entry.group, wait.entry.seq
+    if isinstance(wait.item, CreationRow):
         return wait.kind, wait.item.name, id(wait.item.members)
-    return wait.kind, wait.item.Index if wait.kind == "transfer" else None
+    return wait.kind, wait.entry.id if wait.kind == "transfer" else None

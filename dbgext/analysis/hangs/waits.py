@@ -8,7 +8,14 @@ from enum import Enum, IntEnum
 import pandas as pd
 
 from dbgext.protocol.places import Owner, owner_of
-from dbgext.tables.look import Look, Row, rows
+from dbgext.tables.look import Look
+from dbgext.tables.rows import (
+    CreationRow,
+    EntryRow,
+    RankRow,
+    ThreadRow,
+    rows,
+)
 
 _POLL_S = 5.0
 
@@ -31,12 +38,18 @@ class Doing(Enum):
 class Wait:
     rank: int
     kind: str  # collective, transfer, creation or init
-    item: Row  # The row of entries, creations or ranks.
+    item: EntryRow | CreationRow | RankRow
     strength: Strength
     since: float  # On the rank's clock.
     age: float  # Infinite in dumps.
     timeout: float
     is_queued: bool = False  # Behind an earlier operation on the same device.
+
+    @property
+    def entry(self) -> EntryRow:
+        """Of a collective or a transfer."""
+        assert isinstance(self.item, EntryRow)
+        return self.item
 
 
 @dataclass
@@ -46,7 +59,7 @@ class Waits:
     blind: set[int] = field(default_factory=set)  # Inside torch.distributed, for something that is not on record.
 
 
-def doing(thread: Row | None) -> Doing:
+def doing(thread: ThreadRow | None) -> Doing:
     if thread is None:
         return Doing.UNSEEN
     if thread.awaits_handle:
@@ -70,12 +83,13 @@ def find_waits(look: Look) -> Waits:
     queues = pending.groupby(["rank", "group", "is_transfer", "peer", pending["op"].where(pending["is_transfer"], "")])
     is_first = queues.cumcount() == 0
     is_last = (queues.cumcount(ascending=False) == 0) & (pending["backend"] == "gloo")
-    entries: dict[int, list[Row]] = {}
-    for entry in rows(pending.assign(is_first=is_first)[is_first | is_last | (pending["waiter"] != 0)]):
+    firsts = set(pending.index[is_first].tolist())
+    entries: dict[int, list[EntryRow]] = {}
+    for entry in rows(pending[is_first | is_last | (pending["waiter"] != 0)], EntryRow):
         entries.setdefault(entry.rank, []).append(entry)
-    creations = {row.rank: row for row in rows(look.creations[~look.creations["done"]])}
-    side_threads: dict[int, list[Row]] = {}
-    for thread in rows(look.threads[look.threads["awaits_handle"] & ~look.threads["main"]]):
+    creations = {row.rank: row for row in rows(look.creations[~look.creations["done"]], CreationRow)}
+    side_threads: dict[int, list[ThreadRow]] = {}
+    for thread in rows(look.threads[look.threads["awaits_handle"] & ~look.threads["main"]], ThreadRow):
         side_threads.setdefault(thread.rank, []).append(thread)
 
     found = Waits(idle=_idle_times(look, side_groups))
@@ -87,7 +101,9 @@ def find_waits(look: Look) -> Waits:
         elif creation := creations.get(rank):
             waits = [_wait(row, "creation", creation, Strength.CERTAIN, creation.started, creation.timeout)]
         else:
-            waits = _operation_waits(look, row, entries.get(rank, []), side_threads.get(rank, []), found.idle[rank])
+            waits = _operation_waits(
+                look, row, entries.get(rank, []), firsts, side_threads.get(rank, []), found.idle[rank]
+            )
         if waits:
             found.by_rank[rank] = waits
         elif is_in_distributed(look.main_thread.get(rank)):
@@ -95,7 +111,7 @@ def find_waits(look: Look) -> Waits:
     return found
 
 
-def is_in_distributed(thread: Row | None) -> bool:
+def is_in_distributed(thread: ThreadRow | None) -> bool:
     if thread is None:
         return False
     top = thread.stack[-1]
@@ -103,13 +119,19 @@ def is_in_distributed(thread: Row | None) -> bool:
     return bool(thread.awaits_handle or (top.file.endswith("distributed_c10d.py") and not is_leaving))
 
 
-def _wait(rank: Row, kind: str, item: Row, strength: Strength, since: float, timeout: float) -> Wait:
+def _wait(
+    rank: RankRow, kind: str, item: EntryRow | CreationRow | RankRow, strength: Strength, since: float, timeout: float
+) -> Wait:
     age = rank.time - since
     return Wait(rank.rank, kind, item, strength, since, math.inf if math.isnan(age) else age, timeout)
 
 
-def _operation_waits(look: Look, rank: Row, entries: list[Row], side_threads: list[Row], idle: float) -> list[Wait]:
-    def wait(entry: Row, strength: Strength) -> Wait:
+def _operation_waits(
+    look: Look, rank: RankRow, entries: list[EntryRow], firsts: set[int], side_threads: list[ThreadRow], idle: float
+) -> list[Wait]:
+    """`firsts` has the ids of the entries that are first in their queues."""
+
+    def wait(entry: EntryRow, strength: Strength) -> Wait:
         since = entry.waited if entry.waiter else entry.created
         made = _wait(rank, "transfer" if entry.is_transfer else "collective", entry, strength, since, entry.timeout)
         if strength < Strength.CERTAIN:
@@ -122,7 +144,7 @@ def _operation_waits(look: Look, rank: Row, entries: list[Row], side_threads: li
     if main and state == Doing.AWAITING and (awaited := _awaited(main, on_host)):
         return [wait(entry, Strength.CERTAIN) for entry in awaited]
 
-    candidates = [entry for entry in entries if entry.is_first]
+    candidates = [entry for entry in entries if entry.id in firsts]
     if state != Doing.UNSEEN:
         is_polling = rank.time - rank.last_poll < _POLL_S
         state = Doing.IN_TORCH if is_polling else state
@@ -152,12 +174,12 @@ def _operation_waits(look: Look, rank: Row, entries: list[Row], side_threads: li
     return waits
 
 
-def _names_a_wait(thread: Row | None) -> bool:
+def _names_a_wait(thread: ThreadRow | None) -> bool:
     """Whether the line that a thread sleeps in calls `wait`, as it does for a future, which has no Python frame."""
     return thread is not None and doing(thread) == Doing.UNCLEAR and "wait" in thread.stack[-1].code
 
 
-def _awaited(thread: Row, entries: list[Row]) -> list[Row]:
+def _awaited(thread: ThreadRow, entries: list[EntryRow]) -> list[EntryRow]:
     """The operations that a thread inside Work.wait is certain to need."""
     if transfers := [entry for entry in entries if entry.waiter == thread.thread_id]:
         return transfers

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from dbgext.protocol.places import Frame, Owner, owner_of
-from dbgext.tables.look import rows
+from dbgext.tables.rows import (
+    SampleRow,
+    rows,
+)
 
 
 @dataclass
@@ -22,7 +25,7 @@ def flame_tree(samples: pd.DataFrame, drawn: Collection[int]) -> Flame:
     root = Flame(Frame("all", "", 0))
     totals = samples.groupby("rank")["samples"].sum()
     drawn_count = int(totals.index.isin(drawn).sum())
-    for row in rows(samples):
+    for row in rows(samples, SampleRow):
         is_drawn = row.rank in drawn
         weight = row.samples / totals[row.rank] / (drawn_count if is_drawn else len(totals) - drawn_count)
         first = next((n for n, frame in enumerate(row.stack) if owner_of(frame.file) == Owner.USER), 0)

@@ -1,20 +1,22 @@
 """Sets of moments, as sorted spans that do not touch."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+from dbgext.tables.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    starts: Any
-    ends: Any
+    starts: Floats
+    ends: Floats
 
     @classmethod
-    def covering(cls, starts: Any, ends: Any) -> "Intervals":
-        starts, ends = np.asarray(starts, float), np.asarray(ends, float)
+    def covering(cls, firsts: ArrayLike, lasts: ArrayLike) -> "Intervals":
+        starts, ends = np.asarray(firsts, float), np.asarray(lasts, float)
         starts, ends = starts[ends > starts], ends[ends > starts]
         if not len(starts):
             return cls(starts, ends)
@@ -44,9 +46,10 @@ class Intervals:
     def __sub__(self, other: "Intervals") -> "Intervals":
         return ~(~self | other)
 
-    def length_before(self, moments: Any) -> Any:
+    def length_before(self, moments: Floats) -> Floats:
         if not len(self.starts):
             return np.zeros(len(moments))
         lengths = self.ends - self.starts
         totals = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()]).ravel()
-        return np.interp(moments, np.column_stack([self.starts, self.ends]).ravel(), totals)
+        before: Floats = np.interp(moments, np.column_stack([self.starts, self.ends]).ravel(), totals)
+        return before

@@ -1,11 +1,12 @@
 """Time in each operator: across the ranks of one profile, and between two profiles."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dbgext.analysis.speed.breakdown import RankTrace
+from dbgext.tables.arrays import Floats
 
 WAITING = "(waiting in collectives)"
 OUTSIDE = "(outside torch operators)"
@@ -31,7 +32,7 @@ def operator_times(trace: RankTrace) -> pd.DataFrame:
     return pd.concat([times[~times["is_wait"]], rest])
 
 
-def _self_times(events: pd.DataFrame, trace: RankTrace) -> Any:
+def _self_times(events: pd.DataFrame, trace: RankTrace) -> Floats:
     start = events["start_us"].to_numpy()
     end = start + events["duration_us"].to_numpy()
     if trace.window:
@@ -73,6 +74,17 @@ def by_rank(traces: list[RankTrace]) -> pd.DataFrame:
     table.insert(0, "excess_ms", excess)
     table.insert(0, "outlier", scaled.idxmax(axis=1).astype("Int64").where(is_outlier))
     return table.loc[order.sort_values(["first", "then"], ascending=False).index].rename_axis("operator")
+
+
+class Change(NamedTuple):
+    """A row of `compare`."""
+
+    operator: str
+    before_ms: float
+    after_ms: float
+    change_ms: float
+    before_calls: float
+    after_calls: float
 
 
 def compare(before: list[RankTrace], after: list[RankTrace]) -> pd.DataFrame:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from dbgext.analysis.differences.alignment import POSITION
-from dbgext.tables.look import Look
+from dbgext.tables.look import POSITION, Look
+from dbgext.tables.rows import EntryRow, rows
 
 _NOTICEABLE_S = 0.01
 _MIN_SHARE = 0.15
@@ -28,7 +28,7 @@ class Straggler:
     events: int
     span: float
     is_occasional: bool
-    entry: pd.Series  # The last collective that it came late to.
+    entry: EntryRow  # The last collective that it came late to.
     period: float  # From one delay to the next.
     moves: bool = False  # Then `ranks` take turns, and none is to blame.
     held_up: list[int] = field(default_factory=list)  # Late only because they wait in another group.
@@ -127,7 +127,7 @@ def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
         events=len(events),
         span=float(candidates["span"].max()),
         is_occasional=bool(len(large) * _RARE < len(own) and is_phase),
-        entry=events.iloc[-1],
+        entry=rows(events.tail(1), EntryRow)[0],
         period=float(period[worst]),
         held_up=_held_up(table, float(candidates["delay"].max()), candidates.index),
     )
@@ -165,4 +165,5 @@ def _moving(table: pd.DataFrame, now: float) -> Straggler | None:
     ):
         return None
     ranks = sorted(map(int, spikes["rank"].unique()))
-    return Straggler(ranks, min(share, 0.99), delay, len(spikes), span, False, spikes.iloc[-1], period, moves=True)
+    (latest,) = rows(spikes.tail(1), EntryRow)
+    return Straggler(ranks, min(share, 0.99), delay, len(spikes), span, False, latest, period, moves=True)

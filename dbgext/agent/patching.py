@@ -1,0 +1,54 @@
+"""Putting our functions in place of torch's, so that neither pickle nor torch.compile can tell."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, TypeAlias
+
+from dbgext.agent import torch_names as names
+from dbgext.protocol.errors import DbgextError
+
+Arguments: TypeAlias = dict[str, Any]  # Of a call of torch's, by name.
+Around: TypeAlias = Callable[[Callable[[], object], Arguments], object]
+
+_to_hide: set[CodeType] = set()
+
+
+def surround(module: object, name: str, around: Around) -> None:
+    """Have `around(call, arguments)` run in place of a function, if this torch has it."""
+    if (original := getattr(module, name, None)) is None:
+        return
+    parameters = list(inspect.signature(original).parameters)
+
+    @functools.wraps(original, updated=())
+    def surrounded(*args: object, **kwargs: object) -> object:
+        arguments = dict(zip(parameters, args, strict=False), **kwargs)
+        return around(functools.partial(original, *args, **kwargs), arguments)
+
+    make_opaque(surrounded)
+    # Under each of its names: pickle checks that a function is the one in the module that defines it.
+    for holder in (module, sys.modules.get(original.__module__), sys.modules["torch.distributed"]):
+        if getattr(holder, name, None) is original:
+            setattr(holder, name, surrounded)
+
+
+def make_opaque(function: Callable[..., object]) -> None:
+    """Have torch.compile break its graph at a call, as it does at torch's native methods, and not trace into it."""
+    setattr(function, names.NEVER_INLINED, True)
+    hide_from_compiler(function.__code__)
+
+
+def hide_from_compiler(code: CodeType) -> None:
+    """Inside a compiled function, torch.compile would otherwise compile our wrappers and hooks, and all they call.
+
+    Before torch is imported, it is left to the next call, which hooking torch makes.
+    """
+    _to_hide.add(code)
+    with contextlib.suppress(DbgextError, TypeError, KeyError):
+        skip, set_strategy = names.SKIP_FRAME.get(), names.SET_STRATEGY.get()
+        strategy = names.STRATEGY.get()(skip, skip)
+        while _to_hide:
+            set_strategy(_to_hide.pop(), strategy)

@@ -1,0 +1,93 @@
+"""Following torch.distributed: a process becomes a rank as it initialises, and its groups are noted."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from urllib.parse import parse_qs, urlsplit
+
+from dbgext.agent import calls, groups, lifecycle, own_imports, patching, pauses, rank, settings, torch_api, torch_names
+from dbgext.agent.patching import Arguments
+
+
+def watch_distributed() -> None:
+    if not torch_api.has_distributed():
+        return
+    patching.hide_from_compiler(own_imports.Finder.find_spec.__code__)
+    patching.surround(torch_api.c10d(), "rendezvous", _around_rendezvous)
+    # Every default group and new_group passes here, for members and others, whoever imported what by name.
+    if torch_names.CREATIONS.is_on_or_warn():
+        patching.surround(*torch_names.CREATE_GROUP.locate(), _around_creation)
+    if found := torch_names.SET_DEFAULT_GROUP.find():
+        patching.surround(*found, _around_change_of_default)
+    pauses.watch_distributed_breakpoints()
+    if claim := torch_api.default_claim():
+        lifecycle.become_rank(*claim, confirmed=True)
+        calls.watch()
+        _note_group_size(claim[1])
+
+
+def _around_rendezvous(call: Callable[[], object], arguments: Arguments) -> object:
+    with contextlib.suppress(Exception):
+        if (backend := torch_api.backend_being_initialised()) is not None:
+            _begin_rendezvous(arguments, backend)
+    return call()
+
+
+def _begin_rendezvous(arguments: Arguments, backend: str) -> None:
+    url = arguments["url"]
+    query = {name: values[0] for name, values in parse_qs(urlsplit(url).query).items()}
+
+    def given(name: str) -> int | None:
+        if arguments.get(name, -1) >= 0:
+            return int(arguments[name])
+        return settings.number({**os.environ, **query}, name, name.upper())
+
+    number, world_size = given("rank"), given("world_size")
+    torch_api.switch_recorder_on()
+    if torch_names.CREATE_GROUP.find():  # Only that hook sees the end.
+        groups.begin_init(arguments.get("timeout"), backend)
+    else:
+        calls.watch()
+    if number is not None and world_size is not None:
+        lifecycle.become_rank(number, world_size, "" if url.startswith("env:") else url.partition("?")[0], True)
+
+
+def _around_creation(call: Callable[[], object], arguments: Arguments) -> object:
+    note_end = None
+    with contextlib.suppress(Exception):
+        note_end = _begin_creation(arguments)
+    try:
+        return call()
+    finally:
+        if note_end:
+            note_end()
+
+
+def _begin_creation(arguments: Arguments) -> Callable[[], None]:
+    name, desc = str(arguments["group_name"]), arguments.get("group_desc") or ""
+    backend, timeout = str(arguments["backend"]), arguments.get("timeout")
+    members = arguments["global_ranks_in_group"]
+    if members:
+        note_end = groups.begin_creation(name, desc, members, timeout)
+    else:
+        torch_api.switch_recorder_on()
+        calls.forget_groups()
+        note_end = groups.begin_default(timeout, backend)
+        if arguments["group_rank"] >= 0 and backend != "fake":
+            url = torch_api.store_url(arguments["store"])
+            lifecycle.become_rank(arguments["group_rank"], arguments["group_size"], url, confirmed=True)
+            calls.watch()
+    if arguments["group_rank"] is not None:
+        groups.join(name, desc, members or range(arguments["group_size"]), backend)
+    return note_end
+
+
+def _around_change_of_default(call: Callable[[], object], arguments: Arguments) -> object:
+    with contextlib.suppress(Exception):
+        _note_group_size(arguments["pg"] and arguments["pg"].size())
+    return call()
+
+
+def _note_group_size(world_size: int | None) -> None:
+    if rank.current:
+        settings.note_group_size(world_size)

@@ -1,0 +1,24 @@
+"""All that a verdict says."""
+
+from dataclasses import dataclass, field
+
+from dbgext.analysis.explain.arrows import Arrow
+from dbgext.analysis.explain.findings import Finding
+
+
+@dataclass
+class Judgement:
+    state: str
+    summary: str
+    findings: list[Finding] = field(default_factory=list)
+    arrows: list[Arrow] = field(default_factory=list)
+    outlook: str = ""
+    at_breakpoint: list[int] = field(default_factory=list)  # Ranks that wait for a console.
+
+    @property
+    def culprits(self) -> list[int]:
+        return sorted({rank for finding in self.findings for rank in finding.culprits})
+
+    @property
+    def cause(self) -> str | None:
+        return next((finding.cause for finding in self.findings if finding.cause), None)

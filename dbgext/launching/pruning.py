@@ -1,0 +1,39 @@
+"""Forgetting the jobs that ended long ago."""
+
+import contextlib
+
+from dbgext.protocol.client import Client
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.registry import KEEP_ENDED_S, Process, Registry
+from dbgext.protocol.secret import load_secret
+from dbgext.protocol.survivors import answering_launches
+
+_KEEP_UNKNOWN_S = 90 * 86400
+_PING_TIMEOUT_S = 1.0  # The job's start waits for it, once.
+_MOST_PINGED = 8
+
+
+def prune(registry: Registry) -> None:
+    doubtful: dict[str, list[Process]] = {}
+    for job in registry.names():
+        with contextlib.suppress(OSError, DbgextError):
+            if (age := registry.untouched_for(job)) > KEEP_ENDED_S:
+                alive = [process for process in registry.processes(job) if process.may_be_alive()]
+                if not alive:
+                    registry.forget(job)
+                elif not any(_must_be_kept(process, age) for process in alive):
+                    doubtful[job] = alive[:: len(alive) // _MOST_PINGED + 1]
+    if not doubtful:
+        return
+    # On other hosts. A scheduler kills the sidecars too, and then nobody notes the exits.
+    with contextlib.suppress(OSError, DbgextError):
+        sample = [process for some in doubtful.values() for process in some]
+        answering = answering_launches(Client(load_secret(registry.folder)), sample, _PING_TIMEOUT_S)
+        for job, some in doubtful.items():
+            if answering.isdisjoint(process.launch for process in some):
+                registry.forget(job)
+
+
+def _must_be_kept(process: Process, age: float) -> bool:
+    """It runs here; or it could neither answer from where it is, nor has a release that renews its note."""
+    return process.is_local or (process.is_out_of_reach() and not process.renews_note and age < _KEEP_UNKNOWN_S)

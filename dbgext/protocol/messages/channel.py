@@ -1,0 +1,97 @@
+"""Between a rank's agent and its sidecar."""
+
+from typing import Literal, TypedDict
+
+from dbgext.protocol.messages.common import Params, ProcessRecord
+from dbgext.protocol.messages.communication import AgentAccount
+from dbgext.protocol.messages.looks import PauseReason, Place
+from dbgext.protocol.messages.network import Endpoint
+
+
+BACKEND = "backend"  # Among the `facts` of a RankSetup.
+
+
+class Frame(TypedDict, total=False):
+    """An event, with its details beside its name; a request to the agent; or the agent's reply."""
+
+    event: str
+    id: int
+    handler: str
+    params: Params
+    deadline: float
+    result: object
+    error: str
+    code: str
+
+
+class SidecarOptions(TypedDict):
+    folder: str
+    bind: str
+    one_host: bool
+    local_rank: int
+    read_only: bool
+    py_spy: str
+
+
+class _SidecarSetup(SidecarOptions):
+    process: ProcessRecord
+
+
+class SidecarSetup(_SidecarSetup, total=False):
+    """The first message to a sidecar."""
+
+    image: str | None
+    attached: bool
+
+
+class Ready(TypedDict):
+    pid: int
+
+
+class Problem(TypedDict):
+    problem: str
+
+
+class Claim(TypedDict):
+    rank: int
+    world_size: int
+    master: Endpoint
+
+
+class Scratch(TypedDict):
+    folder: str
+
+
+class _Beat(TypedDict):
+    issued: int
+    place: Place | None
+    init: Literal["before", "in", "after", "unknown"]
+    importing: bool
+    held: bool
+    paused: PauseReason | None
+    debugged: bool
+
+
+class Beat(_Beat, total=False):
+    handlers: list[str]  # Those that the job has registered.
+
+
+class Dumped(AgentAccount, total=False):
+    """The recorders' pickles follow as bytes."""
+
+    dump_lengths: list[int]
+    barriers: dict[str, tuple[int, list[float]]]  # By group: how many were monitored, and when the latest began.
+
+
+class Farewell(Dumped):
+    last: int
+
+
+class RankSetup(TypedDict):
+    environ: dict[str, str]
+    facts: dict[str, str]
+    script: str | None
+
+
+class HandlerNames(TypedDict):
+    names: list[str]

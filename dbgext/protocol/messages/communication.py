@@ -1,0 +1,114 @@
+"""What a rank has issued: its recorders' entries, and what the agent adds to them."""
+
+from typing import TypeAlias, TypedDict
+
+from dbgext.protocol.messages.common import PackedRanks
+from dbgext.protocol.messages.stacks import StackFrame
+
+Mark: TypeAlias = tuple[str, str, int | None, float, float | None]  # Group, op, root, start and end.
+TransferCount: TypeAlias = tuple[str, str, int | None, int]  # Group, op, the peer's rank in the group, and count.
+
+
+class RecordedCall(TypedDict):
+    group: str
+    desc: str
+    name: str
+    input_sizes: list[list[int]]
+    output_sizes: list[list[int]]
+    input_dtypes: list[str]
+    output_dtypes: list[str]
+    pg_id: str
+    timeout: float
+    thread: int
+    is_p2p: bool
+    stack: int  # An index of the recorder's `stacks`.
+
+
+class GroupConfig(TypedDict, total=False):
+    """Snapshots hold these as torch wrote them."""
+
+    desc: object
+    ranks: object  # A list, or the text of one.
+
+
+class _Recorded(TypedDict):
+    calls: list[RecordedCall]
+    stacks: list[list[StackFrame]]
+    pg_config: dict[str, GroupConfig]
+    pg_status: dict[str, tuple[int, int]]  # By the rank's own id of a group: enqueued and completed.
+    # Columns, with an item for each entry.
+    call: list[int]  # An index of `calls`.
+    record: list[int]
+    seq: list[int]
+    p2p_seq: list[int]
+    created_ns: list[int]
+    done: list[bool]
+
+
+class Recorded(_Recorded, total=False):
+    """One FlightRecorder. A job repeats a few calls, so each is described once."""
+
+    raw: list[dict[str, object]]  # The entries as torch wrote them.
+
+
+class GroupState(TypedDict):
+    name: str
+    desc: str
+    members: PackedRanks
+    backend: str
+    issued: int
+    created: float
+
+
+class GroupCreation(TypedDict):
+    name: str
+    desc: str
+    members: PackedRanks
+    timeout: float | None
+    started: float
+    finished: float | None
+
+
+class Initialisation(TypedDict, total=False):
+    """Empty before init_process_group."""
+
+    started: float
+    timeout: float | None
+    finished: float | None
+    backend: str
+
+
+class Transfer(TypedDict):
+    """A send or receive on gloo, which no recorder has."""
+
+    group: str
+    op: str
+    peer: int | None
+    tag: int
+    ordinal: int
+    shape: list[int]
+    dtype: str
+    created: float
+    waited: float | None
+    waiter: int | None
+    finished: float | None
+
+
+class AgentAccount(TypedDict, total=False):
+    """Dumps and torch's debug server have none of this."""
+
+    time: float
+    issued: int
+    init: Initialisation
+    groups: list[GroupState]
+    creations: list[GroupCreation]
+    timeouts: dict[str, float]
+    transfers: list[Transfer]
+    transfer_counts: list[TransferCount]
+    marks: list[Mark]
+    last_poll: float
+    hooked: list[str]  # The backends that torch records through a hook.
+
+
+class Communication(AgentAccount):
+    recorders: list[Recorded]

@@ -1,0 +1,91 @@
+"""A rank's state at one moment: that of its process always, and its stacks and communication on request."""
+
+from typing import Literal, TypeAlias, TypedDict
+
+from dbgext.protocol.messages.common import Params
+from dbgext.protocol.messages.communication import Communication
+from dbgext.protocol.messages.network import NetworkView
+from dbgext.protocol.messages.stacks import RankStacks, StackFrame
+
+Place: TypeAlias = tuple[str, str, int]  # File, function and line.
+Part: TypeAlias = Literal["stacks", "communication"]
+PauseReason: TypeAlias = Literal["breakpoint", "exception", "console"]
+# A sidecar tells the first five. The client's sources tell the rest.
+State: TypeAlias = Literal[
+    "running", "paused", "gil_held", "stopped", "exiting", "exited", "unreachable", "dumped", "not_asked"
+]
+
+
+class Raised(TypedDict):
+    text: str
+    frames: list[StackFrame]
+    time: float
+
+
+class Pause(TypedDict):
+    """A time without communication that has ended."""
+
+    seconds: float
+    places: list[Place]
+    ended_at: int  # The rank's `issued` after it.
+
+
+class _Status(TypedDict):
+    state: State
+
+
+class Status(_Status, total=False):
+    time: float
+    clock_known: bool
+    issued: int  # It changes whenever the rank communicates.
+    idle: float  # Seconds since it did.
+    silent: float  # Seconds for which the agent has left a heartbeat unanswered.
+    cpu: float
+    place: Place | None
+    paused: PauseReason | None
+    pauses: list[Pause]
+    exception: Raised | None
+    attached: bool
+    exit_status: int | None
+    exit_time: float | None
+    path: str  # Of a dump.
+
+
+class Problems(TypedDict, total=False):
+    """Why a part is missing."""
+
+    stacks: str
+    communication: str
+
+
+class LookParams(Params, total=False):
+    last: int | None  # How many completed entries of each recorder. All, by default.
+    raw: bool
+    native: bool
+    children: bool
+    locals: bool
+
+
+class _LookReply(TypedDict):
+    status: Status
+
+
+class LookReply(_LookReply, total=False):
+    problems: Problems
+    stacks: RankStacks
+    communication: Communication | None
+    network: NetworkView | None  # What a rank that does not answer has left in the registry.
+    own_facts: list[str]  # The digest of this very reply.
+
+
+class _ExitNote(TypedDict):
+    time: float
+    status: int | None
+    exception: Raised | None
+
+
+class ExitNote(_ExitNote, total=False):
+    """What a sidecar leaves in the registry when its rank has ended."""
+
+    communication: Communication | None
+    network: NetworkView

@@ -1,0 +1,83 @@
+"""Measurements over time: profiles, samples, wait counters, and where the time goes."""
+
+from typing import TypedDict
+
+from dbgext.protocol.messages.common import Params
+from dbgext.protocol.messages.stacks import StackFrame
+
+
+class _MeasureParams(Params):
+    duration: float
+
+
+class MeasureParams(_MeasureParams, total=False):
+    id: str  # By which `cancel` names it.
+    patience: float  # How long the rank may take to start or stop.
+
+
+class ProfileParams(MeasureParams, total=False):
+    shapes: bool
+    memory: bool
+    stacks: bool
+
+
+class ProfileReply(TypedDict, total=False):
+    trace: str  # From a rank: gzipped, in base64.
+    path: str  # From a folder.
+    thread: int  # The one that trains.
+    window: tuple[float, float]
+    notes: list[str]
+
+
+class SampleParams(MeasureParams, total=False):
+    rate: int
+    native: bool
+
+
+class SampledStack(TypedDict):
+    thread: str
+    main: bool
+    frames: list[int]  # Indices of the reply's `frames`, outermost first.
+    count: int
+
+
+class SampleReply(TypedDict):
+    frames: list[StackFrame]
+    stacks: list[SampledStack]
+
+
+class CancelParams(Params):
+    id: str
+
+
+class WaitCounter(TypedDict):
+    """In torch's own words."""
+
+    active_count: int
+    total_calls: int
+    total_time_us: int
+    max_time_us: int
+
+
+class CountersReply(TypedDict):
+    counters: dict[str, WaitCounter]
+    time: float
+
+
+class TimeSpentParams(Params, total=False):
+    """One of the two."""
+
+    duration: float  # Watch for this long.
+    past: float  # Use the heartbeats of this many seconds.
+
+
+class ShareOfTime(StackFrame):
+    share: float
+
+
+class _TimeSpentReply(TypedDict):
+    places: list[ShareOfTime]
+
+
+class TimeSpentReply(_TimeSpentReply, total=False):
+    gc_share: float

@@ -1,0 +1,126 @@
+"""The one place where the client checks a message: its types, and then what types cannot say.
+
+From here on it is trusted, so an exception in the tables or the analysis is a fault of ours.
+"""
+
+from collections.abc import Iterable
+from typing import cast
+
+import msgspec
+
+from dbgext.protocol import recorder
+from dbgext.protocol.client import Client
+from dbgext.protocol.messages.communication import Communication, Recorded
+from dbgext.protocol.messages.looks import LookReply, Status
+from dbgext.protocol.messages.measurements import CountersReply, SampleReply, TimeSpentReply
+from dbgext.protocol.messages.peers import Kinds, MeetReply
+from dbgext.protocol.messages.stacks import StackFrame
+from dbgext.protocol.ranksets import bounds_of
+from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.replies import Body
+from dbgext.protocol.secret import load_secret
+
+MAX_RANKS = 1 << 20
+_MOST_SECONDS = 4e9  # Times beyond do not fit a frame's column.
+
+
+def checking_client(registry: Registry) -> Client:
+    return Client(load_secret(registry.folder), checked)
+
+
+def checked(parsed: object, kind: type[Body], /) -> Body:
+    """Raises ValueError. Keys that this release does not know are passed over."""
+    try:
+        message = msgspec.convert(parsed, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    if kind is LookReply:
+        _check_look(cast(LookReply, message))
+    elif kind is SampleReply:
+        _check_samples(cast(SampleReply, message))
+    elif kind is CountersReply:
+        _check_counters(cast(CountersReply, message))
+    elif kind is TimeSpentReply:
+        check_seconds(place["share"] for place in cast(TimeSpentReply, message)["places"])
+    elif kind is MeetReply:
+        checked(cast(MeetReply, message)["processes"], list[Process])
+    return message
+
+
+def check_seconds(times: Iterable[float | None]) -> None:
+    _require(all(abs(time or 0) < _MOST_SECONDS for time in times), "a time is out of range")
+
+
+def check_kinds(kinds: Kinds, world_size: int) -> None:
+    packed = [ranks for _, ranks in kinds.get("like", [])] + [kinds.get("moving", "")]
+    packed += [ranks for *_, members, holders in kinds.get("groups", []) for ranks in (members, holders)]
+    _check_ranks(packed, world_size)
+    named = [ranks for _, ranks in kinds.get("like", [])] + [holders for *_, holders in kinds.get("groups", [])]
+    _check_ranks(named, min(len(kinds.get("hosts", [])), len(kinds.get("pids", []))))
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _check_ranks(packed: Iterable[str], limit: int) -> None:
+    for lowest, highest in filter(None, map(bounds_of, set(packed))):
+        _require(lowest >= 0 and highest < limit, "a rank is not in the job")
+
+
+def _check_indices(indices: list[int], count: int) -> None:
+    _require(not indices or (min(indices) >= 0 and max(indices) < count), "an index is out of range")
+
+
+def _check_look(body: LookReply) -> None:
+    _check_status(body["status"])
+    for thread in body["stacks"]["threads"] if "stacks" in body else []:
+        recorder.check_range([thread["id"]])
+        _check_frames(thread["frames"])
+    if communication := body.get("communication"):
+        _check_communication(communication)
+
+
+def _check_frames(frames: list[StackFrame]) -> None:
+    recorder.check_range(frame["line"] for frame in frames)
+
+
+def _check_status(status: Status) -> None:
+    check_seconds([status.get("time"), status.get("idle"), status.get("silent"), status.get("exit_time")])
+    check_seconds(pause["seconds"] for pause in status.get("pauses", []))
+    recorder.check_range([status.get("issued", 0), status.get("exit_status") or 0])
+    if raised := status.get("exception"):
+        _check_frames(raised["frames"])
+
+
+def _check_communication(communication: Communication) -> None:
+    groups, creations = communication.get("groups", []), communication.get("creations", [])
+    _check_ranks([each["members"] for each in groups] + [each["members"] for each in creations], MAX_RANKS)
+    recorder.check_range(group["issued"] for group in groups)
+    recorder.check_range(count for *_, count in communication.get("transfer_counts", []))
+    check_seconds([communication.get("time"), *(start for *_, start, _ in communication.get("marks", []))])
+    for transfer in communication.get("transfers", []):
+        recorder.check_range([transfer["tag"], transfer["ordinal"], transfer["waiter"] or 0, *transfer["shape"]])
+        check_seconds([transfer["created"], transfer["waited"], transfer["finished"]])
+    for recorded in communication["recorders"]:
+        _check_recorded(recorded)
+
+
+def _check_recorded(recorded: Recorded) -> None:
+    columns = recorded["record"], recorded["seq"], recorded["p2p_seq"], recorded["created_ns"], recorded["done"]
+    _require(all(len(column) == len(recorded["call"]) for column in columns), "a recorder's columns differ in length")
+    _check_indices(recorded["call"], len(recorded["calls"]))
+    _check_indices([call["stack"] for call in recorded["calls"]], len(recorded["stacks"]))
+    recorder.check_numbers(recorded)
+
+
+def _check_samples(body: SampleReply) -> None:
+    for stack in body["stacks"]:
+        _check_indices(stack["frames"], len(body["frames"]))
+
+
+def _check_counters(body: CountersReply) -> None:
+    check_seconds([body["time"]])
+    for counter in body["counters"].values():
+        recorder.check_range([counter["total_calls"], counter["total_time_us"], counter["max_time_us"]])

@@ -1,0 +1,186 @@
+"""The columns of each table, as the type of its rows."""
+
+import functools
+import math
+from typing import Literal, NamedTuple, TypeVar, cast
+
+import pandas as pd
+
+from dbgext.protocol.messages.looks import Pause, PauseReason, State
+from dbgext.protocol.places import Frame, Stack
+
+Row = TypeVar("Row", bound=NamedTuple)
+
+
+def rows(table: pd.DataFrame, kind: type[Row]) -> list[Row]:
+    """The columns that `kind` names, with the index as `id`. It takes half the time of itertuples."""
+    columns = (table.index.tolist() if name == "id" else table[name].tolist() for name in kind._fields)
+    make = functools.partial(tuple.__new__, kind)
+    return cast(list[Row], list(map(make, zip(*columns, strict=True))))
+
+
+class RankRow(NamedTuple):
+    """A process, or a rank that has none."""
+
+    rank: int
+    like: int  # The rank whose detail this row is of.
+    state: State | Literal["missing", "moving"]
+    host: str = ""
+    pid: int | None = None
+    issued: int | None = None
+    idle: float = math.nan
+    silent: float = 0.0
+    cpu: float = math.nan
+    time: float = math.nan  # On the rank's own clock, as all of its times are.
+    clock_offset: float = 0.0
+    clock_error: float = 0.0
+    clock_known: bool = True
+    place: Frame | None = None
+    paused: PauseReason | None = None
+    pauses: tuple[Pause, ...] = ()
+    exit_status: int | None = None
+    exit_time: float = math.nan
+    exception: str | None = None
+    exception_time: float = math.nan
+    exception_stack: Stack = ()
+    path: str | None = None
+    has_record: bool = False
+    attached: bool = False
+    last_poll: float = 0.0
+    init: Literal["before", "in", "after", "unknown"] = "unknown"  # In relation to init_process_group.
+    init_started: float = math.nan
+    init_timeout: float = math.nan
+
+
+class ThreadRow(NamedTuple):
+    rank: int
+    host: str
+    pid: int | None
+    thread: str
+    thread_id: int
+    main: bool
+    child: bool
+    source: str
+    awaits_handle: bool
+    related: bool
+    holds_gil: bool
+    kernel_wait: str
+    stack: Stack
+    locals: list[dict[str, str] | None] | None  # For each frame.
+
+
+class GroupRow(NamedTuple):
+    group: str  # A key that means the same group on every rank.
+    name: str
+    desc: str
+    backend: str
+    members: tuple[int, ...]
+    members_known: bool  # False where they are only those seen in it.
+
+
+class EntryRow(NamedTuple):
+    """One operation of one rank."""
+
+    id: int
+    rank: int
+    group: str
+    backend: str
+    op: str  # ? if only a counter shows it.
+    seq: int  # A collective's position in its group. A transfer's number among those with its peer, or 0.
+    input_sizes: list[list[int]]
+    output_sizes: list[list[int]]
+    dtype: str
+    size: int  # In elements, where the ranks must agree on it, or else -1.
+    root: int  # A global rank, or -1.
+    is_transfer: bool
+    peer: int  # A global rank; -1 for a collective, and for a receive from any rank.
+    tag: int
+    created: float
+    timeout: float
+    done: bool
+    overtaken: bool  # Pending, though something later has completed: it does not hold the rank up.
+    thread_id: int
+    waiter: int  # The thread that waits for a transfer, or 0.
+    waited: float
+    stack: Stack
+
+
+class CreationRow(NamedTuple):
+    """A call of new_group."""
+
+    rank: int
+    name: str
+    desc: str
+    members: tuple[int, ...]
+    started: float
+    done: bool
+    timeout: float
+
+
+class TransferCountRow(NamedTuple):
+    rank: int
+    group: str
+    op: str
+    peer: int
+    posted: int
+
+
+class SampleRow(NamedTuple):
+    rank: int
+    samples: int
+    stack: Stack
+
+
+class ProcessRow(NamedTuple):
+    """A process as the network sees it."""
+
+    rank: int
+    pid: int | None
+    host: str
+    world_size: int
+    backend: str
+    init: str
+    master: str
+    port: int
+    master_addresses: list[str]
+    store: str
+    hosts_store: bool
+    has_store: bool
+    own_name_addresses: list[str]
+    interfaces: list[tuple[str, str]]
+    chosen: list[str]
+    variables: dict[str, str]
+
+
+class ProbeRow(NamedTuple):
+    from_host: str
+    to_host: str
+    to: str
+    address: str
+    interface: str
+    result: str
+
+
+class StuckRow(NamedTuple):
+    """A connection of the job's that does not get on."""
+
+    rank: int
+    from_host: str
+    to_host: str
+    address: str
+    port: int
+    state: str
+    unsent: int
+    retries: int
+
+
+class ListedRank(NamedTuple):
+    """A row of the verb `ranks`."""
+
+    rank: int
+    host: str
+    pid: int | None
+    state: str
+    progress: int | None
+    idle_s: float
+    at: str

@@ -1,0 +1,81 @@
+"""A scheduler kills the sidecars too, so a killed run notes no exits. From another host, it looks alive for ever."""
+
+import json
+import os
+import sys
+import time
+
+import pytest
+
+import dbgext
+from dbgext.launching.pruning import prune
+from dbgext.protocol.registry import Process, Registry
+from tests.harness import DBGEXT, cli, wait_for
+from tests.test_run import SLEEPER, start_sleeper
+
+DAY_S = 86400
+
+
+def start_ranks(jobs, ranks):
+    """Each from a launch of its own, as on as many hosts."""
+    for rank in ranks:
+        variables = {"RANK": str(rank), "WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "SLURM_JOB_ID": "7"}
+        job = jobs.spawn([*DBGEXT, "run", "--name", "J", "--", sys.executable, "-c", SLEEPER], env=variables)
+        job.wait_for_log("READY")
+        wait_for(lambda pid=job.process.pid: f'"pid": {pid},' in notes(jobs), "the rank to register")
+        yield job.process.pid
+
+
+def notes(jobs):
+    return "".join(path.read_text() for path in jobs.registry.glob("jobs/*/*.jsonl"))
+
+
+def move_to_another_host(jobs, age=0.0):
+    """What tells a client that it cannot look the pids up."""
+    for path in jobs.registry.glob("jobs/*/*.jsonl"):
+        records = [json.loads(line) | {"pid_namespace": "far"} for line in path.read_text().split("\n") if line]
+        path.write_text("\n".join(map(json.dumps, records)))
+        os.utime(path, (time.time() - age,) * 2)
+
+
+@pytest.mark.parametrize("restarted", [(0, 1, 2), (0, 2), (0, 1)], ids=str)
+def test_a_killed_run_does_not_hide_the_next_of_its_name(restarted, jobs):
+    list(start_ranks(jobs, range(3)))
+    jobs.kill(with_sidecars=True)
+    jobs.wait_until_gone()
+    pids = list(start_ranks(jobs, restarted))
+    move_to_another_host(jobs)
+    ranks = dbgext.connect().ranks().df
+    assert list(ranks["state"]) == ["running" if rank in restarted else "missing" for rank in range(3)]
+    assert list(ranks["pid"].dropna()) == pids
+    if len(restarted) == 3:
+        assert [process.pid for process in Registry(jobs.registry).processes("J")] == pids
+        assert dbgext.connect().diagnose().state == "healthy"
+
+
+def test_two_live_processes_that_claim_one_rank_both_stay(jobs):
+    pids = list(start_ranks(jobs, [0, 1, 1]))
+    move_to_another_host(jobs)
+    assert list(dbgext.connect().ranks().df["pid"].dropna()) == pids
+
+
+def test_killed_jobs_of_other_hosts_are_pruned_and_live_ones_are_not(jobs):
+    start_sleeper(jobs, "killed")
+    jobs.kill(with_sidecars=True)
+    jobs.wait_until_gone()
+    start_sleeper(jobs, "live")
+    registry = Registry(jobs.registry)
+    for days, kept in ((6, ["killed", "live"]), (8, ["live"])):
+        move_to_another_host(jobs, age=days * DAY_S)
+        assert cli("run", "--", "true").returncode == 0
+        assert registry.names() == kept
+
+
+@pytest.mark.parametrize(("renews", "days", "is_kept"), [(True, 8, False), (False, 8, True), (False, 100, False)])
+def test_a_job_on_the_loopback_of_another_host_is_judged_by_its_notes(renews, days, is_kept, jobs):
+    registry = Registry(jobs.registry)
+    far = {"net_namespace": "far", "addresses": ["127.0.0.1"], "renews_note": renews}
+    registry.note(Process("J", "", "launch", "0", "far", 1, 0, 1, **far))
+    move_to_another_host(jobs, age=days * DAY_S)
+    prune(registry)
+    assert registry.names() == ["J"] * is_kept

@@ -1,0 +1,24 @@
+"""Verdicts on recordings of the zoo's jobs, through the real gathering and analysis."""
+
+import pytest
+
+from dbgext.sources import survey
+from tests.answers import ZOO, answer
+from tests.recordings import replayed
+
+SETTLED_S = 4.0  # By then each fault has lasted long enough to be one.
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_a_recorded_job_gets_its_verdict(name, monkeypatch):
+    job = ZOO[name]
+    job.check_on_the_way(replayed(name, at=0).diagnose())
+    job.check(replayed(name, at=SETTLED_S).diagnose())
+    monkeypatch.setattr(survey, "_RARE", 0)
+    assert answer(replayed(name, at=SETTLED_S, as_large=True).diagnose()) == job.expected
+
+
+def test_a_replay_waits_on_the_made_up_clock():
+    job = replayed("zoo/transitive_tp_dp", at=0)
+    assert job.diagnose().state == "hung"
+    assert job._clock.now > 1.5  # A rank is absent only after 2 s.
