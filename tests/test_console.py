@@ -10,6 +10,8 @@ from dbgext import DbgextError
 from dbgext.protocol.consoles import LEASE_S
 from tests.harness import DBGEXT, TESTS, cli, line_of, wait_for
 
+pytestmark = pytest.mark.torch
+
 LOOP = """
 from datetime import timedelta
 

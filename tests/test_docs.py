@@ -6,6 +6,8 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from dbgext import cli
 from dbgext.protocol.registry import Registry
 from tests.harness import PREAMBLE, ROOT
@@ -68,6 +70,7 @@ def test_benchmarks_import():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.torch
 def test_commands_run(jobs, shell, monkeypatch):
     blocks = [block for page in sorted(PAGES) for block in re.findall(r"```\w*\n(.*?)```", page.read_text(), re.DOTALL)]
     lines = dict.fromkeys(line for block in blocks for line in block.splitlines() if re.match("dbgext |%dist_", line))

@@ -113,6 +113,7 @@ def test_the_ends_of_a_pickle_give_what_the_whole_gives(change):
         assert recorder.compact(ends, 256) == recorder.compact(dump, 256)
 
 
+@pytest.mark.torch
 def test_the_ends_of_torchs_own_pickle(jobs):
     source = """
         dist.init_process_group("gloo")

@@ -15,6 +15,8 @@ import dbgext
 from tests.harness import ROOT, TESTS, cli, jobs_in, wait_for
 from tests.lab import Lab, browser_page, collect_errors, command, enter, screenshot, wait_for_kernel
 
+pytestmark = pytest.mark.browser
+
 PLOTLYS_OWN = "(node) => Boolean(node.closest('.modebar, .plot-img'))"
 # Not from dbgext: from ipywidgets and the debugger when a kernel goes, and from Notebook 7 as it starts.
 NOT_OURS = re.compile(

@@ -118,6 +118,7 @@ def test_reading_frames_does_no_harm(program, python):
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
+@pytest.mark.torch
 def test_a_tensor_whose_storage_is_freed_while_it_is_read():
     """As FSDP frees its parameters. A large block is unmapped at once, so that a late read would crash."""
     program = """

@@ -11,6 +11,8 @@ import pytest
 
 from tests.harness import ROOT, need_program
 
+pytestmark = pytest.mark.torch
+
 MAGICS = f"""
 %load_ext dbgext
 %dist_connect {ROOT / "tests/snapshots/version-1.zip"}

@@ -7,12 +7,15 @@ import re
 import shlex
 import subprocess
 
+import pytest
 from playwright.sync_api import expect
 
 from dbgext.frontends.page import PAGE_LEASE_S
 from tests.harness import DBGEXT, ROOT, TESTS, line_of, need_program, wait_for
 from tests.lab import browser_page, enter, open_notebook, screenshot
 from tests.test_console import LOOP, moves
+
+pytestmark = pytest.mark.browser
 
 
 def test_from_the_heatmap_to_a_variable_in_the_culprit(jobs):

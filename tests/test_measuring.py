@@ -11,6 +11,8 @@ from dbgext import DbgextError
 from dbgext.gathering import windows
 from tests.harness import DBGEXT, TESTS, cli, jobs_in, wait_for
 
+pytestmark = pytest.mark.torch
+
 IS_PROFILING = "torch.autograd.profiler._is_profiler_enabled"
 # Files steer it: while `hang` is there rank 1 blocks, and while `warm` or `own` is there the job's profiler is on.
 STEERED = """

@@ -5,6 +5,8 @@ import pytest
 from tests.cluster import PORT, cluster_of
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.torch
+
 INIT = "print('READY', flush=True)\ndist.init_process_group('gloo')\ndist.barrier()\nprint('UP', flush=True)\n"
 AFTER_THE_CUT = "while not os.path.exists('cut'): time.sleep(0.05)\n"
 ONE_SLEEPS = INIT + "dist.get_rank() == 1 and time.sleep(3600)\ndist.barrier()\n"

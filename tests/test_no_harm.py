@@ -70,6 +70,7 @@ def test_a_sidecar_that_is_killed_again_and_again_is_given_up(jobs):
     ends_well(jobs, job, warnings=1)
 
 
+@pytest.mark.torch
 def test_stopped_sidecars_hold_up_neither_training_nor_the_exit(jobs):
     source = """
     dist.init_process_group("gloo")
@@ -259,6 +260,7 @@ def test_a_signal_to_every_process_lets_the_job_finish_its_checkpoint(number, jo
     ends_well(jobs, served(job.wait_for_log("SAVING")))
 
 
+@pytest.mark.torch
 def test_elastic_restarts_and_ctrl_c_under_torchrun(jobs):
     source = "os.environ['TORCHELASTIC_RESTART_COUNT'] < '2' and os._exit(1)\nsignal.signal(2, signal.SIG_DFL)\nwork()"
     command = [*DBGEXT, "run", "--", *TORCHRUN, "--max-restarts", 2, "--nproc-per-node", 2, jobs.write(WORK + source)]
@@ -286,6 +288,7 @@ def test_sigkill_amid_a_console_and_a_sample_leaves_nothing(jobs):
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.torch
 def test_sigkill_while_a_trace_is_written_leaves_no_file(jobs):
     (scratch := jobs.folder / "tmp").mkdir()
     source = """

@@ -9,6 +9,8 @@ import pytest
 
 from tests.harness import DBGEXT, ROOT
 
+pytestmark = pytest.mark.browser
+
 FINDS = {
     "01_tour": ["rank 2 calls all_gather", "The dashboard of demo-mismatch"],
     "02_mismatch": ["Rank 0 differs from the rest", "Wrote uneven.html"],

@@ -51,6 +51,7 @@ def served(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", ["store", "front end", "urls"])
+@pytest.mark.torch
 def test_torchs_debug_server(way, served):
     running, targets = served
     job = dbgext.connect(targets[way])
@@ -68,6 +69,7 @@ def test_torchs_debug_server(way, served):
         assert job.store().joined == [0, 1, 2]
 
 
+@pytest.mark.torch
 def test_what_the_debug_server_cannot_or_should_not_do(served):
     job = dbgext.connect(served[1]["store"])
     for verb in (job.env, job.net, lambda: job.eval("1"), lambda: job.console(0), lambda: job.stacks(locals=True)):
@@ -79,6 +81,7 @@ def test_what_the_debug_server_cannot_or_should_not_do(served):
         dbgext.connect(served[1]["urls"][0])
 
 
+@pytest.mark.torch
 def test_a_held_gil_does_not_use_up_the_debug_servers_threads(jobs):
     running, targets = start_served(jobs, "ctypes.PyDLL(None).sleep(3600)")
     verdict = wait_for(lambda: (v := dbgext.connect(targets["store"]).diagnose()).state == "hung" and v, "a hang")
@@ -98,6 +101,7 @@ def test_a_held_gil_does_not_use_up_the_debug_servers_threads(jobs):
         ("straggler", ("healthy", [], None)),
     ],
 )
+@pytest.mark.torch
 def test_attach(name, expected, jobs):
     job = jobs.spawn([*TORCHRUN, "--nproc-per-node", 4, TESTS / f"zoo/{name}.py"], name="found").wait_for_log("READY")
     pids = [p.pid for p in jobs.processes() if p.ppid() == job.process.pid]
@@ -115,6 +119,7 @@ def test_attach(name, expected, jobs):
             assert "dbgext run" in cli(*verb).stderr
 
 
+@pytest.mark.torch
 def test_attach_finds_the_ranks_itself(jobs):
     # It looks at its own network namespace only, so here it sees no job but this one.
     with cluster_of(jobs, 1) as cluster:

@@ -6,6 +6,8 @@ import pytest
 
 from tests.harness import DBGEXT, PREAMBLE, cli, line_of, wait_for
 
+pytestmark = pytest.mark.torch
+
 PAUSING = """
 def step(secret):
     {}  # here

@@ -6,11 +6,14 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.harness import TESTS, need, wait_for
 from tests.lab import Lab, browser_page, screenshot
 from tests.test_traces import KINETO
+
+pytestmark = pytest.mark.browser
 
 QUERY = """async sql => {
     const result = await ctx.engine.query(sql), values = [];

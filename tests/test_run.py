@@ -62,6 +62,7 @@ def test_the_rank_side_needs_only_the_standard_library(jobs):
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.torch
 def test_start_from_code(when, jobs):
     start, init = "dbgext.start(); dbgext.start()", "init_process_group('gloo')"
     steps = "\n".join([start, init] if when == "before" else [init, start])
@@ -74,6 +75,7 @@ def test_start_from_code(when, jobs):
     assert len(jobs.sidecars()) == 2
 
 
+@pytest.mark.torch
 def test_a_launcher_that_has_a_rank_itself_is_no_rank(jobs):
     script = jobs.write(PREAMBLE + "dist.init_process_group('gloo')\n" + SLEEPER)
     wrapper = jobs.write("import subprocess, sys; subprocess.run(sys.argv[1:])", "wrapper.py")
@@ -82,6 +84,7 @@ def test_a_launcher_that_has_a_rank_itself_is_no_rank(jobs):
     assert list(job.connect().eval("os.path.basename(sys.argv[0])").df["value"]) == ["train.py"] * 2
 
 
+@pytest.mark.torch
 def test_compiled_code_is_left_alone(jobs):
     job = jobs.start(
         """
@@ -113,6 +116,7 @@ def test_compiled_code_is_left_alone(jobs):
     assert not [line for line in job.log.splitlines() if "start tracing" in line and "dbgext/" in line]
 
 
+@pytest.mark.torch
 def test_read_only_refuses_code_and_locals(jobs):
     job = (
         jobs.start("dist.init_process_group('gloo')\n" + SLEEPER, 1, options=["--read-only"])
@@ -125,6 +129,7 @@ def test_read_only_refuses_code_and_locals(jobs):
     assert job.stacks().failures == {}
 
 
+@pytest.mark.torch
 def test_an_unusable_registry_is_one_warning(jobs):
     job = jobs.start("dist.init_process_group('gloo')\ndist.barrier()", 1, env={"DBGEXT_DIR": "/dev/null/registry"})
     assert job.finish() == 0
@@ -162,6 +167,7 @@ def test_bad_run_commands(arguments, status, message):
     assert message in done.stderr
 
 
+@pytest.mark.torch
 def test_a_silent_rank_is_a_row_and_the_others_show(jobs):
     job = jobs.start(TESTS / "zoo/healthy_ddp.py", env={"PRELOAD": "torch._dynamo"}).wait_for_log("READY")
     jobs.sidecars()[0].suspend()

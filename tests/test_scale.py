@@ -114,6 +114,7 @@ def test_an_interrupt_returns_what_has_come(jobs, monkeypatch):
     assert stacks.df["rank"].nunique() == 15
 
 
+@pytest.mark.torch
 def test_a_relay_forwards_only_to_its_own_jobs_ranks(jobs):
     source = "dist.init_process_group('gloo'); print('READY', flush=True); time.sleep(3600)"
     running = [jobs.start(source, count).wait_for_log("READY", count) for count in (2, 3)]
@@ -145,6 +146,7 @@ def test_bad_settings_are_named(monkeypatch):
         relaying.most_direct()
 
 
+@pytest.mark.torch
 def test_a_whole_job_through_one_port_of_ssh(jobs):
     sshd, key = need_program("sshd"), jobs.folder / "key"
     subprocess.run(["ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", key], check=True)

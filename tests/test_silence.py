@@ -3,6 +3,8 @@
 import ctypes
 import socket
 
+import pytest
+
 from dbgext.protocol import channel
 from dbgext.sidecar.agent_link import AgentLink
 from tests.harness import wait_for
@@ -36,6 +38,7 @@ def state_of_rank_1(job):
     return job.connect().ranks().df["state"][1]
 
 
+@pytest.mark.torch
 def test_a_long_dump_is_waited_for_and_accuses_nobody(jobs):
     job = jobs.start(WAITING_FOR_RANK_2.format(SLOW_DUMP.format(2)), 3)
     verdict = job.wait_until_hung()
@@ -43,6 +46,7 @@ def test_a_long_dump_is_waited_for_and_accuses_nobody(jobs):
     assert job.connect().collectives().failures == {}
 
 
+@pytest.mark.torch
 def test_a_dump_that_never_ends_leaves_the_sidecar_answering(jobs):
     job = jobs.start(WAITING_FOR_RANK_2.format(SLOW_DUMP.format(3600)), 3).wait_for_log("READY")
     wait_for(lambda: set(job.connect().ranks().df["state"]) == {"running"}, "all ranks")
@@ -51,6 +55,7 @@ def test_a_dump_that_never_ends_leaves_the_sidecar_answering(jobs):
     assert "held the GIL" in failures[1]
 
 
+@pytest.mark.torch
 def test_a_rank_that_falls_silent_while_it_waits_is_not_blamed(jobs):
     job = jobs.start(WAITING_FOR_RANK_2.format(HOLD_ON_REQUEST), 3)
     job.wait_until_hung()

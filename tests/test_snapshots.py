@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import re
 import subprocess
 import sys
@@ -74,11 +75,13 @@ def saved(tmp_path_factory):
 
 
 @pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.torch
 def test_a_snapshot_answers_as_the_job_did(saved, verb):
     folder, live = saved
     assert timeless(getattr(dbgext.connect(folder / "plain.zip"), verb)()) == timeless(live[verb])
 
 
+@pytest.mark.torch
 def test_options_apply_to_a_snapshot(saved):
     folder, live = saved
     job = dbgext.connect(folder / "plain.zip")
@@ -97,6 +100,7 @@ def test_options_apply_to_a_snapshot(saved):
             refused()
 
 
+@pytest.mark.torch
 def test_a_snapshot_holds_two_looks_and_no_secret(saved):
     plain, with_locals = (members(saved[0] / name) for name in ("plain.zip", "with-locals"))
     parts = json.loads(plain["manifest.json"])["parts"]
@@ -108,6 +112,7 @@ def test_a_snapshot_holds_two_looks_and_no_secret(saved):
         assert b"hunter2" not in data
 
 
+@pytest.mark.torch
 def test_a_straggler_is_still_slow_for_the_same_reason_in_a_snapshot(jobs):
     running = jobs.start(TESTS / "zoo/straggler.py", 3).wait_for_log("READY")
     running.verdict_when(lambda verdict: verdict.state == "slow")
@@ -178,6 +183,15 @@ def with_manifest(**changes):
     return contents | {"manifest.json": json.dumps(json.loads(contents["manifest.json"]) | changes)}
 
 
+def with_first_recorder(**changes):
+    def edited():
+        look = json.loads(members(SAMPLE)["replies/look.json"])
+        look["answers"][0][3]["communication"]["recorders"][0] |= changes
+        return json.dumps(look)
+
+    return with_look(edited)
+
+
 def bomb(path, claimed=None):
     zipped(path, {name: data for name, data in members(SAMPLE).items() if name != "replies/look.json"})
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -200,6 +214,9 @@ BAD_FILES = {
     "newer": (lambda path: zipped(path, with_manifest(version=2, parts=None)), "version 2, newer.*Upgrade"),
     "no manifest fields": (lambda path: zipped(path, with_manifest(parts=3)), r"damaged: .*\$\.parts"),
     "no JSON": (with_look(lambda: "{"), "damaged: Expecting"),
+    "another type": (with_first_recorder(seq="1"), r"damaged: Expected `array`, got `str` - at .*recorders\[0\].seq"),
+    "a short column": (with_first_recorder(seq=[]), "damaged: a recorder's columns differ in length"),
+    "no such call": (with_first_recorder(calls=[]), "damaged: an index is out of range"),
     "oversized": (sparse, "too large: its size is over 1024 MB"),
     "bomb": (bomb, "too large: replies/look.json unpacks to over 256 MB"),
     "bomb that lies": (lambda path: bomb(path, claimed=1000), "damaged: Bad CRC"),
@@ -243,11 +260,22 @@ def test_changed_bytes_give_the_same_replies_or_a_refusal(tmp_path_factory, data
 
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
+ANYTHING = st.recursive(LEAVES, lambda each: st.lists(each) | st.dictionaries(st.text(), each), max_leaves=3)
+# Most of ANYTHING is refused for its type alone. These get as far as the tables and the analysis.
+OF_THE_SAME_TYPE = {
+    bool: st.booleans(),
+    int: st.sampled_from([-1, 0, 7, 2**61, 2**70]),
+    float: st.sampled_from([0.0, -1e9, 1e308, float("nan")]),
+    str: st.sampled_from(["", "0:9:1", "exited", "\ud800"]),
+    list: st.builds(list),
+    dict: st.builds(dict),
+}
 
 
-@settings(max_examples=100)
-@given(st.data(), st.recursive(LEAVES, lambda each: st.lists(each) | st.dictionaries(st.text(), each), max_leaves=3))
-def test_changed_values_give_a_result_or_a_refusal(tmp_path_factory, data, value):
+@settings(max_examples=int(os.environ.get("EXAMPLES", "60")))
+@given(st.data())
+def test_changed_values_give_a_result_or_a_refusal(tmp_path_factory, data):
+    """Any other exception is a fault of ours, and fails this."""
     verb, part = data.draw(st.sampled_from([("diagnose", "look"), ("ranks", "status"), *((v, v) for v in VERBS[1:3])]))
     contents = members(SAMPLE)
     node = replies = json.loads(contents[f"replies/{part}.json"])
@@ -256,7 +284,7 @@ def test_changed_values_give_a_result_or_a_refusal(tmp_path_factory, data, value
         if not (node[key] and isinstance(node[key], (dict, list)) and data.draw(st.integers(0, 9))):
             break
         node = node[key]
-    node[key] = value
+    node[key] = data.draw(OF_THE_SAME_TYPE.get(type(node[key]), ANYTHING) | ANYTHING)
     path = tmp_path_factory.getbasetemp() / "edited.zip"
     zipped(path, contents | {f"replies/{part}.json": json.dumps(replies)})
     output = io.StringIO()

@@ -8,6 +8,8 @@ import pytest
 import dbgext
 from tests.harness import DBGEXT, PREAMBLE, TESTS, TORCHRUN, wait_for
 
+pytestmark = pytest.mark.torch
+
 INIT = "print('READY', flush=True)\ndist.init_process_group(os.environ.get('BACKEND', 'gloo'))\ndist.barrier()\n"
 
 

@@ -13,6 +13,8 @@ from dbgext.protocol.handlers import PING
 from dbgext.protocol.registry import Process
 from tests.harness import TESTS, line_of
 
+pytestmark = pytest.mark.torch
+
 TRAINING, TWO_GROUPS = TESTS / "slow/training.py", TESTS / "slow/two_groups.py"
 
 

@@ -39,6 +39,7 @@ def crippled(tmp_path_factory):
 
 
 @pytest.mark.parametrize("feature", FEATURES)
+@pytest.mark.torch
 def test_a_missing_name_turns_off_one_feature(feature, crippled):
     job = dbgext.connect(feature)
     said = {

@@ -12,6 +12,8 @@ from dbgext.frontends import commands
 from dbgext.job import Job
 from tests.harness import cli, jobs_in, line_of
 
+pytestmark = pytest.mark.torch
+
 HUNG = """
 import threading
 from torch.utils.data import DataLoader

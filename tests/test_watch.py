@@ -28,6 +28,7 @@ def companions(jobs):
     return [process for process in jobs.processes() if "dbgext.companion" in process.cmdline()]
 
 
+@pytest.mark.torch
 def test_each_stall_is_reported_once_and_the_job_ends_as_it_would(jobs):
     job = jobs.start(STALLING, options=["--watch", "--on-hang", f"{NOTE_HANG}; exit 3", "--output", "night"])
     job.wait_for_log("READY")
@@ -56,6 +57,7 @@ def test_each_stall_is_reported_once_and_the_job_ends_as_it_would(jobs):
     assert sorted(map(str, (jobs.folder / "night").iterdir())) == [hang["snapshot"] for hang in hangs(jobs)]
 
 
+@pytest.mark.torch
 def test_the_verb_follows_a_job_to_its_end_and_spares_those_that_are_well(jobs):
     well = [
         jobs.start(TESTS / f"zoo/{name}.py", 3 if name == "straggler" else 2, options=["--watch"])
@@ -78,6 +80,7 @@ def test_the_verb_follows_a_job_to_its_end_and_spares_those_that_are_well(jobs):
     assert len(list(jobs.folder.glob("*.zip"))) == 1
 
 
+@pytest.mark.torch
 def test_one_of_many_launches_watches_and_another_takes_over_from_a_frozen_one(jobs):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         shared = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
@@ -104,6 +107,7 @@ def test_one_of_many_launches_watches_and_another_takes_over_from_a_frozen_one(j
 
 
 @pytest.mark.parametrize(("recovers", "seen_early"), [(True, False), (False, False), (True, True)])
+@pytest.mark.torch
 def test_a_host_that_freezes_is_a_new_stall_only_if_the_job_moved_before(recovers, seen_early, jobs, monkeypatch):
     job = jobs.start(STALLING).wait_for_log("READY").connect()
     monitor = job.monitor(1.0, patience=1.0, routine=0.0)
@@ -132,6 +136,7 @@ def test_a_host_that_freezes_is_a_new_stall_only_if_the_job_moved_before(recover
     assert (monitor.stall is not first) == recovers
 
 
+@pytest.mark.torch
 def test_terminal_ipython_has_the_dashboard_and_the_watcher_until_ctrl_c(jobs):
     tmux = [need_program("tmux"), "-S", str(jobs.folder / "tmux")]
     job = jobs.start(STALLING)

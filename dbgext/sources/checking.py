@@ -13,11 +13,12 @@ from dbgext.protocol.client import Client
 from dbgext.protocol.messages.communication import Communication, Recorded
 from dbgext.protocol.messages.looks import LookReply, Status
 from dbgext.protocol.messages.measurements import CountersReply, SampleReply, TimeSpentReply
+from dbgext.protocol.messages.network import StoreReply
 from dbgext.protocol.messages.peers import Kinds, MeetReply
 from dbgext.protocol.messages.stacks import StackFrame
-from dbgext.protocol.ranksets import bounds_of
+from dbgext.protocol.ranksets import MAX_RANK, bounds_of
 from dbgext.protocol.registry import Process, Registry
-from dbgext.protocol.replies import Body
+from dbgext.protocol.replies import Answer, Body
 from dbgext.protocol.secret import load_secret
 
 MAX_RANKS = 1 << 20
@@ -42,6 +43,8 @@ def checked(parsed: object, kind: type[Body], /) -> Body:
         _check_counters(cast(CountersReply, message))
     elif kind is TimeSpentReply:
         check_seconds(place["share"] for place in cast(TimeSpentReply, message)["places"])
+    elif kind is StoreReply:
+        _check_indices(cast(StoreReply, message)["joined"], MAX_RANK)
     elif kind is MeetReply:
         checked(cast(MeetReply, message)["processes"], list[Process])
     return message
@@ -51,12 +54,20 @@ def check_seconds(times: Iterable[float | None]) -> None:
     _require(all(abs(time or 0) < _MOST_SECONDS for time in times), "a time is out of range")
 
 
-def check_kinds(kinds: Kinds, world_size: int) -> None:
+def check_kinds(kinds: Kinds, world_size: int, answers: list[Answer[Body]]) -> None:
     packed = [ranks for _, ranks in kinds.get("like", [])] + [kinds.get("moving", "")]
     packed += [ranks for *_, members, holders in kinds.get("groups", []) for ranks in (members, holders)]
     _check_ranks(packed, world_size)
     named = [ranks for _, ranks in kinds.get("like", [])] + [holders for *_, holders in kinds.get("groups", [])]
     _check_ranks(named, min(len(kinds.get("hosts", [])), len(kinds.get("pids", []))))
+    recorder.check_range(pid or 0 for pid in kinds.get("pids", []))
+    bodies = {answer.rank: answer.body for answer in answers}
+    slots = {slot for slot, *_ in kinds.get("groups", [])}
+    for speaker, _ in kinds.get("like", []):
+        _require(speaker in bodies, "a rank speaks for others, and has no answer")
+        communication = cast(LookReply, bodies[speaker]).get("communication")
+        groups = communication.get("groups", []) if communication else []
+        _require(slots.issuperset(range(len(groups))), "the groups of alike ranks are missing")
 
 
 def _require(condition: bool, problem: str) -> None:

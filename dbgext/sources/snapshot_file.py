@@ -125,7 +125,6 @@ class SnapshotFile:
     def read(self, name: str, kind: type[Body]) -> Replies[Body]:
         with self._reading():
             saved = checked(self._parse(f"replies/{name}.json", MAX_PART_BYTES), _Replies)
-            check_kinds(saved.likeness, saved.world_size)
             check_range(pid or 0 for _, _, pid, *_ in saved.answers)
             check_seconds(
                 [saved.span, *(seconds for *_, offset, error in saved.answers for seconds in (offset, error))]
@@ -134,6 +133,7 @@ class SnapshotFile:
                 Answer(rank, host, pid, checked(body, kind), offset, error)
                 for rank, host, pid, body, offset, error in saved.answers
             ]
+            check_kinds(saved.likeness, saved.world_size, answers)
         return Replies(
             answers,
             {subject: Failure(Code.UNKNOWN, text) for subject, text in saved.failures},

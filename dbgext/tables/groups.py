@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.messages.communication import Communication, RecordedCall
 from dbgext.protocol.messages.looks import LookReply
-from dbgext.protocol.ranksets import MAX_RANK, format_ranks, unpack_members
+from dbgext.protocol.ranksets import MAX_RANK, bounds_of, format_ranks, unpack_members
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.tables.arrays import Ints
 from dbgext.tables.likeness import Likeness
@@ -46,6 +46,7 @@ class Groups:
         self._all: dict[tuple[str, str, object], Group] = {}
         self._of_answer: dict[int, dict[tuple[str, str], Group]] = {}
         self._unpack = functools.cache(unpack_members)
+        self._size_for = functools.cache(_size_for)
         self._parse = functools.cache(_parse_list)
         for answer in replies.answers:
             if communication := answer.body.get("communication"):
@@ -119,10 +120,13 @@ class Groups:
                 descs[call["group"]] = call["desc"]
                 if call["name"] == "gloo:all_gather" and len(call["output_sizes"]) == 1 and call["output_sizes"][0]:
                     hints[call["group"]] = call["output_sizes"][0][0] * (call["output_sizes"][0][0] <= _MOST_GLOO_RANKS)
+        for creation in communication.get("creations", []):
+            self.world_size = max(self.world_size, self._size_for(creation["members"]))
         for transfer in communication.get("transfers", []):
             backends.setdefault(transfer["group"], {})["gloo"] = None
         for live in communication.get("groups", []):
             declared[live["name"]] = live["desc"], self._unpack(live["members"])
+            self.world_size = max(self.world_size, self._size_for(live["members"]))
             backends.setdefault(live["name"], {_main_backend(live["backend"]): None})
         found = {}
         for name in {**declared, **backends}:
@@ -139,7 +143,7 @@ class Groups:
         if len({len(group.members) for group in worlds if group.members}) > 1:
             paths = {answer.rank: answer.body["status"].get("path") for answer in replies.answers}
             first, *_, second = sorted((g for g in worlds if g.members), key=lambda g: len(g.members))
-            if paths[min(first.seen)]:
+            if first.seen and second.seen and paths[min(first.seen)]:
                 raise two_runs(paths[min(first.seen)], paths[min(second.seen)], "their jobs differ in size")
         is_live = not any(answer.body["status"].get("path") for answer in replies.answers)
         self.world_size = max([self.world_size, *(group.size_hint for group in worlds)])
@@ -193,6 +197,11 @@ def _main_backend(config: str) -> str:
 
 def _parse_list(text: str) -> tuple[int, ...]:
     return tuple(rank for rank in map(int, re.findall(r"\d{1,9}", text)) if rank <= MAX_RANK)
+
+
+def _size_for(packed: str) -> int:
+    """The smallest job that has these members."""
+    return bounds[1] + 1 if (bounds := bounds_of(packed)) else 0
 
 
 def _highest(members: tuple[int, ...]) -> int:

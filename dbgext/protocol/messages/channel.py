@@ -7,7 +7,6 @@ from dbgext.protocol.messages.communication import AgentAccount
 from dbgext.protocol.messages.looks import PauseReason, Place
 from dbgext.protocol.messages.network import Endpoint
 
-
 BACKEND = "backend"  # Among the `facts` of a RankSetup.
 
 
