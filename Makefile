@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_EXTENSION := cd labextension && npm run --silent lint && PATH="$(CURDIR)/$(BIN):$$PATH" npm run --silent build
 
-.PHONY: install demo lab extension check-extension test test-launchers fuzz lint bench
+.PHONY: install demo lab extension check-extension check test zoo recordings test-launchers fuzz lint bench
 
 install: .venv/installed
 
@@ -41,8 +41,20 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Bytecode is kept whatever the environment says, since the tests start Python many times.
+check test zoo recordings: export PYTHONDONTWRITEBYTECODE :=
+
+check: lint
+	DRAWS=0.1 PYTHONPATH="$(CURDIR)/tests/no_torch" $(BIN)/pytest -q -n 3 --dist worksteal -m "not live"
+
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal
+
+zoo: install
+	$(BIN)/python -m tests.live_zoo
+
+recordings: install
+	$(BIN)/python -m tests.recordings
 
 # Needs root, and Debian's slurm-wlm, munge and openmpi-bin.
 test-launchers: install
@@ -54,5 +66,6 @@ fuzz: install
 	$(BIN)/python -m tests.fuzz 60
 
 bench: install
-	for name in $(filter-out __init__ timing,$(basename $(notdir $(wildcard benchmarks/*.py)))); do \
-		$(BIN)/python -m benchmarks.$$name || exit 1; done
+	missed=; for name in $(filter-out __init__ timing,$(basename $(notdir $(wildcard benchmarks/*.py)))); do \
+		$(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; done; \
+		[ -z "$$missed" ] || { echo "Failed:$$missed"; exit 1; }

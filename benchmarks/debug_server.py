@@ -4,7 +4,7 @@ import functools
 import statistics
 import sys
 
-from benchmarks.timing import report, scratch_jobs, seconds
+from benchmarks.timing import conclude, report, scratch_jobs, seconds
 from dbgext.protocol.wire import format_message
 from tests import large_jobs
 from tests.simulated_ranks import PER_HOST, address_of, loopback_listeners, run_until_stdin_closes, serve, serving
@@ -78,3 +78,4 @@ def main():
 
 if __name__ == "__main__":
     serve_ranks(int(sys.argv[1])) if sys.argv[1:] else main()
+    conclude()

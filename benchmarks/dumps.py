@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.timing import measured, report, scratch_jobs, seconds
+from benchmarks.timing import conclude, measured, report, scratch_jobs, seconds
 from tests.harness import DBGEXT, TESTS
 
 CULPRIT = 3  # As gen_fr has it by default.
@@ -67,3 +67,4 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or ["against_torchfrtrace", "many", "growth"]:
         with scratch_jobs() as scratch:
             globals()[part](scratch)
+    conclude()

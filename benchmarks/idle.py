@@ -11,14 +11,13 @@ import multiprocessing
 import os
 import random
 import statistics
-import threading
 import time
 import timeit
 from pathlib import Path
 from types import SimpleNamespace
 
 import dbgext
-from benchmarks.timing import report, scratch_jobs
+from benchmarks.timing import conclude, report, scratch_jobs
 from dbgext.protocol.consoles import Mode
 from tests.harness import wait_for
 
@@ -33,13 +32,15 @@ def train(name, rank, store, pipe, variables):
     import torch.distributed as dist
 
     os.environ.update(variables, RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    before = set(os.listdir("/proc/self/task"))
     if name:
         dbgext.start(name)
+    agent_threads = set(os.listdir("/proc/self/task")) - before
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     layers = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8)))
     model, batch, token = torch.nn.parallel.DistributedDataParallel(layers), torch.randn(64, 256), torch.ones(256)
-    pipe.send([thread.native_id for thread in threading.enumerate() if thread.name.startswith("dbgext-")])
+    pipe.send(agent_threads)
     while steps := pipe.recv():
         dist.barrier()
         began = time.perf_counter()
@@ -106,6 +107,7 @@ def one_round(context, order):
         pids = {rank.pid for rank in pairs["idle"].ranks}
         sidecars = [each for each in jobs.sidecars() if watched_pid(each) in pids]
         threads = {"agent": pairs["idle"].agent_threads, "sidecar": [t.id for s in sidecars for t in s.threads()]}
+        assert all(threads.values()), threads
         before, began = {part: cpu_seconds(ids) for part, ids in threads.items()}, time.monotonic()
         turns = [{kind: pairs[kind].begin().step_time() for kind in order.sample(KINDS, 3)} for _ in range(TURNS)]
         elapsed = time.monotonic() - began
@@ -177,3 +179,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    conclude()

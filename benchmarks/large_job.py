@@ -10,7 +10,7 @@ import time
 
 from plotly.offline import get_plotlyjs
 
-from benchmarks.timing import measured, report, scratch_jobs
+from benchmarks.timing import conclude, measured, report, scratch_jobs
 from tests.harness import DBGEXT
 from tests.lab import browser_page
 from tests.simulated_ranks import simulated_job
@@ -71,3 +71,4 @@ def main(verbs):
 
 if __name__ == "__main__":
     main(sys.argv[1:] or list(answers(0, 1)))
+    conclude()

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks.timing import median_seconds, report, scratch_jobs
+from benchmarks.timing import conclude, median_seconds, report, scratch_jobs
 from tests.harness import TESTS
 
 JOB = """
@@ -67,3 +67,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    conclude()

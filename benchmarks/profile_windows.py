@@ -5,7 +5,7 @@ import sys
 import time
 from collections import Counter
 
-from benchmarks.timing import report, scratch_jobs
+from benchmarks.timing import conclude, report, scratch_jobs
 from tests.harness import TESTS
 
 SCRIPT = TESTS / "slow/async_training.py"
@@ -43,3 +43,4 @@ def main(windows=1000):
 
 if __name__ == "__main__":
     main(*map(int, sys.argv[1:]))
+    conclude()

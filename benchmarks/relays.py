@@ -5,7 +5,7 @@ import os
 import sys
 import time
 
-from benchmarks.timing import report, scratch_jobs
+from benchmarks.timing import conclude, report, scratch_jobs
 from tests.cluster import PORT, cluster_of
 from tests.harness import DBGEXT, PREAMBLE, wait_for
 
@@ -55,3 +55,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    conclude()

@@ -1,6 +1,6 @@
 """How long `diagnose` takes on 8 ranks with a straggler, which it watches to find the line."""
 
-from benchmarks.timing import median_seconds, report, scratch_jobs
+from benchmarks.timing import conclude, median_seconds, report, scratch_jobs
 from tests.harness import TESTS
 
 
@@ -18,3 +18,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    conclude()

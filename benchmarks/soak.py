@@ -14,7 +14,7 @@ from collections import Counter
 import psutil
 
 import dbgext
-from benchmarks.timing import report, scratch_jobs
+from benchmarks.timing import conclude, report, scratch_jobs
 from dbgext.protocol.secret import state_folder
 from tests.harness import DBGEXT, TESTS, TORCHRUN
 
@@ -117,3 +117,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    conclude()

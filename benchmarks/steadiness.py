@@ -4,7 +4,7 @@ import json
 import random
 import time
 
-from benchmarks.timing import report, scratch_jobs
+from benchmarks.timing import conclude, report, scratch_jobs
 from tests.harness import TESTS
 
 LOOKS = 20
@@ -27,3 +27,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    conclude()

@@ -5,6 +5,7 @@ import contextlib
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.harness import ROOT, jobs_in
 
 # As pip does for the peers. Under PYTHONDONTWRITEBYTECODE, a checkout would be compiled anew in each timed process.
 compileall.compile_dir(ROOT / "dbgext", quiet=1)
+_missed = []
 
 
 @contextlib.contextmanager
@@ -35,6 +37,14 @@ def median_seconds(work, times):
 
 def report(what, figure, target, is_met):
     print(f"{what}: {figure} (target: {target}; {'met' if is_met else 'MISSED'})", flush=True)
+    if not is_met:
+        _missed.append(what)
+
+
+def conclude():
+    """A benchmark's last call. A miss fails it only here, so that all its figures are still taken."""
+    if _missed:
+        sys.exit("Missed: " + "; ".join(_missed))
 
 
 def measured(command, **options):

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import report
+from benchmarks.timing import conclude, report
 
 MEGABYTES = 100
 RUNS = 3
@@ -121,3 +121,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    conclude()

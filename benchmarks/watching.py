@@ -12,7 +12,7 @@ import time
 
 import psutil
 
-from benchmarks.timing import report, scratch_jobs
+from benchmarks.timing import conclude, report, scratch_jobs
 from tests.harness import DBGEXT, PREAMBLE, TESTS, wait_for
 
 SPAN_S = 62  # With one routine diagnosis in it.
@@ -88,3 +88,4 @@ if __name__ == "__main__":
     cost()
     slowest = max(delay() for _ in range(HANGS))
     report("from the stall to --on-hang, snapshot saved", f"{slowest:.1f} s", "within 10 s", slowest <= 10)
+    conclude()

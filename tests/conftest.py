@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -18,6 +19,14 @@ settings.load_profile("seeded")
 def pytest_configure():
     # A shell's background jobs ignore SIGINT, and every process that a test starts would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "jobs" in item.fixturenames or item.get_closest_marker("torch") or item.get_closest_marker("browser"):
+            item.add_marker("live")
+    gc.freeze()  # Else each full collection walks all that the imports made.
 
 
 @pytest.fixture(scope="session", autouse=True)

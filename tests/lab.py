@@ -7,7 +7,6 @@ import re
 import socket
 import sys
 
-import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import need_program, wait_for
@@ -82,6 +81,8 @@ class Lab:
         wait_for(lambda: _listens(int(port)), lambda: server.log)  # It prints the address first.
 
     def write(self, name, cells):
+        import nbformat  # It takes seconds, which each collection of the tests would pay.
+
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells], metadata=kernel)
         nbformat.write(notebook, self._folder / f"{name}.ipynb")

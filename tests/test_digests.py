@@ -1,6 +1,5 @@
 """A verdict from digests and a few ranks' detail is the verdict from all ranks' detail. Each seed is one job."""
 
-import os
 import random
 
 import pytest
@@ -12,10 +11,11 @@ from dbgext.protocol import digests
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.sources import survey
 from dbgext.tables.reading import read_look
+from tests.draws import draws
 from tests.large_jobs import live_body
 from tests.simulation import Call, Run, in_step
 
-SEEDS = range(int(os.environ.get("SEEDS", "6")))
+SEEDS = range(draws(6))
 NOW = 1_760_000_100.0
 TP, DP, PP = 4, 10, 2
 SIZE = TP * DP * PP

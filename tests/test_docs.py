@@ -64,10 +64,17 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
 
 
-def test_benchmarks_import():
-    imports = [f"import benchmarks.{path.stem}" for path in ROOT.glob("benchmarks/*.py")]
-    done = subprocess.run([sys.executable, "-c", "\n".join(imports)], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def test_a_benchmark_that_misses_a_target_fails():
+    paths = list(ROOT.glob("benchmarks/*.py"))
+    for path in paths:
+        assert path.read_text().endswith("    conclude()\n") or "    report(" not in path.read_text(), path.name
+    program = [f"import benchmarks.{path.stem}" for path in paths] + [
+        "from benchmarks.timing import conclude, report",
+        "report('first', 1, 2, True); conclude(); report('second', 3, 2, False); report('third', 1, 2, True)",
+        "conclude()",
+    ]
+    done = subprocess.run([sys.executable, "-c", "\n".join(program)], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr, done.stdout.count("target")) == (1, "Missed: second\n", 3)
 
 
 @pytest.mark.torch

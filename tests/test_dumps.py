@@ -12,9 +12,11 @@ import pytest
 
 import dbgext
 from dbgext import DbgextError
+from dbgext.cli import main
 from dbgext.protocol import recorder
 from dbgext.sources import dump_tail
-from tests.harness import SHARED, TESTS, cli
+from tests.draws import some_of
+from tests.harness import SHARED, TESTS
 from tests.simulation import Call, Run, in_step, write
 
 WORLD = [0, 1, 2, 3]
@@ -62,7 +64,7 @@ def test_real_dumps(name, expected):
 
 @pytest.mark.parametrize(("name", "culprits"), [("lock_gil_1st", {9, 14}), ("gpu_error_1st", {12, 14})])
 def test_real_dumps_less_any_one_accuse_no_innocent_rank(name, culprits, tmp_path):
-    for lost in range(16):
+    for lost in some_of(range(16)):
         (folder := tmp_path / str(lost)).mkdir()
         for rank in set(range(16)) - {lost}:
             (folder / f"_dump_{rank}").symlink_to(shared(name) / f"_dump_{rank}")
@@ -263,13 +265,13 @@ def test_two_runs_in_one_folder_are_named(differ_in, tmp_path):
         answer(tmp_path)
 
 
-def test_dumps_need_no_torch(tmp_path):
-    (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")
-    folder = write(tmp_path / "dumps", stopped_early())
+def test_dumps_as_json(tmp_path, capsys):
+    folder = write(tmp_path, stopped_early())
     for verb in ("ranks", "collectives", "heatmap", "diagnose"):
-        done = cli(verb, "--job", folder, "--json", env={"PYTHONPATH": str(tmp_path)})
-        assert json.loads(done.stdout)["rows"], done.stderr
-    assert json.loads(done.stdout).keys() >= {"state", "culprits", "cause", "where", "summary", "findings"}
+        assert main([verb, "--job", str(folder), "--json"]) == 0
+        printed = json.loads(capsys.readouterr().out)
+        assert printed["rows"]
+    assert printed.keys() >= {"state", "culprits", "cause", "where", "summary", "findings"}
 
 
 def test_text_in_a_dump_stays_text(tmp_path):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import nbformat
 import psutil
 import pytest
 from playwright.sync_api import expect
@@ -67,6 +66,8 @@ def in_kernel(page, code):
 
 
 def saved_cells(page, jobs, name):
+    import nbformat
+
     page.evaluate("jupyterapp.shell.currentWidget.context.save()")
     return nbformat.read(jobs.folder / f"{name}.ipynb", 4).cells
 

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 
-import nbformat
 import pytest
 
 from tests.harness import DBGEXT, ROOT
@@ -24,6 +23,8 @@ FINDS = {
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
 def test_notebook_runs_and_its_results_are_static(path, jobs):
+    import nbformat
+
     saved = jobs.folder / path.name
     saved.write_bytes(path.read_bytes())
     search_path = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import dbgext
 from dbgext import DbgextError
+from dbgext.cli import main
 from dbgext.protocol.addresses import expand_hosts
 from dbgext.sources import stack_text
 from tests.cluster import cluster_of
@@ -140,7 +141,7 @@ def test_attach_finds_the_ranks_itself(jobs):
         (b"HTTP/1.0 200 OK\r\n\r\nhi", "another protocol"),
     ],
 )
-def test_a_target_that_is_no_job(reply, says):
+def test_a_target_that_is_no_job(reply, says, capsys):
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
 
@@ -158,12 +159,13 @@ def test_a_target_that_is_no_job(reply, says):
             server.listen()
         thread = threading.Thread(target=answer if reply else None)
         thread.start()
-        done = cli("stacks", "--job", f"127.0.0.1:{server.getsockname()[1]}", "--timeout", 1)
+        status = main(["stacks", "--job", f"127.0.0.1:{server.getsockname()[1]}", "--timeout", "1"])
         if reply:
             server.shutdown(socket.SHUT_RDWR)
         thread.join()
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert says in done.stderr
+    (message,) = capsys.readouterr().err.splitlines()
+    assert status == 1
+    assert says in message
 
 
 @pytest.mark.parametrize("target", ["nowhere:29500", "http://nowhere:25999", "nowhere[1-2]"])

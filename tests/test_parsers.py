@@ -3,7 +3,6 @@
 import copy
 import gzip
 import json
-import os
 import pickle
 import random
 import subprocess
@@ -16,6 +15,7 @@ import dbgext
 from dbgext.protocol.addresses import expand_hosts
 from dbgext.sources import stack_text
 from tests import parsers
+from tests.draws import draws
 from tests.harness import DBGEXT
 from tests.simulation import write
 from tests.test_traces import trace
@@ -41,7 +41,7 @@ ODD_VALUES = [
     ["a"],
     {"a": 1},
 ]
-THOROUGH = settings(max_examples=int(os.environ.get("EXAMPLES", "25")), suppress_health_check=list(HealthCheck))
+THOROUGH = settings(max_examples=draws(25), suppress_health_check=list(HealthCheck))
 
 
 @pytest.mark.parametrize("parser", parsers.SAMPLES, ids=lambda parser: parser.__name__)

@@ -1,13 +1,13 @@
 """Random programs over random groups, with one injected fault or none. Each seed is one job."""
 
-import os
 import random
 
 import pytest
 
+from tests.draws import draws
 from tests.simulation import Call, Run, in_step, judge
 
-SEEDS = range(int(os.environ.get("SEEDS", "40")))
+SEEDS = range(draws(40))
 
 
 class Scenario:

@@ -4,18 +4,23 @@ import pytest
 
 from dbgext.sources import survey
 from tests.answers import ZOO, answer
+from tests.draws import some_of
 from tests.recordings import replayed
 
-SETTLED_S = 4.0  # By then each fault has lasted long enough to be one.
+SETTLED_S = 3.0  # By then each fault has lasted long enough to be one.
 
 
 @pytest.mark.parametrize("name", ZOO)
-def test_a_recorded_job_gets_its_verdict(name, monkeypatch):
+def test_a_recorded_job_gets_its_verdict(name):
     job = ZOO[name]
     job.check_on_the_way(replayed(name, at=0).diagnose())
     job.check(replayed(name, at=SETTLED_S).diagnose())
+
+
+@pytest.mark.parametrize("name", some_of(ZOO))
+def test_digests_give_the_same_verdict(name, monkeypatch):
     monkeypatch.setattr(survey, "_RARE", 0)
-    assert answer(replayed(name, at=SETTLED_S, as_large=True).diagnose()) == job.expected
+    assert answer(replayed(name, at=SETTLED_S, as_large=True).diagnose()) == ZOO[name].expected
 
 
 def test_a_replay_waits_on_the_made_up_clock():

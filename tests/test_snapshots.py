@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import re
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from hypothesis import strategies as st
 import dbgext
 import dbgext.cli
 from dbgext.sources import snapshot_file
+from tests.draws import draws
 from tests.harness import TESTS, cli, jobs_in
 from tests.simulated_ranks import simulated_job
 
@@ -232,7 +232,6 @@ BAD_FILES = {
 def test_a_bad_file_is_refused_in_little_memory(name, tmp_path):
     make, says = BAD_FILES[name]
     make(tmp_path / "bad.zip")
-    dbgext.connect(SAMPLE).diagnose()
     tracemalloc.start()
     try:
         with pytest.raises(dbgext.DbgextError, match=says):
@@ -242,7 +241,7 @@ def test_a_bad_file_is_refused_in_little_memory(name, tmp_path):
         tracemalloc.stop()
 
 
-@settings(max_examples=150)
+@settings(max_examples=draws(150))
 @given(st.data())
 def test_changed_bytes_give_the_same_replies_or_a_refusal(tmp_path_factory, data):
     content = bytearray(SAMPLE.read_bytes())
@@ -272,7 +271,7 @@ OF_THE_SAME_TYPE = {
 }
 
 
-@settings(max_examples=int(os.environ.get("EXAMPLES", "60")))
+@settings(max_examples=draws(60))
 @given(st.data())
 def test_changed_values_give_a_result_or_a_refusal(tmp_path_factory, data):
     """Any other exception is a fault of ours, and fails this."""
