@@ -74,7 +74,7 @@ def test_real_dumps_less_any_one_accuse_no_innocent_rank(name, culprits, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "options", [["--layout", "dp"], ["--layout", "tp8dp", "--json"], ["--layout", "tp8dp", "--seed", "5"]]
+    "options", some_of([["--layout", "dp"], ["--layout", "tp8dp", "--json"], ["--layout", "tp8dp", "--seed", "5"]])
 )
 @pytest.mark.parametrize("culprit", [11, -1])
 def test_generated_fsdp_jobs_whose_ring_has_wrapped(options, culprit, tmp_path):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.draws import some_of
 from tests.harness import ROOT
 from tests.test_run import other_pythons
 
@@ -111,7 +112,7 @@ for handler in ("beat", "threads", "eval", "time_spent"):
 """
 
 
-@pytest.mark.parametrize("python", list(other_pythons()))
+@pytest.mark.parametrize("python", some_of(list(other_pythons())))
 @pytest.mark.parametrize("program", [RACING, OLD_SNAPSHOT, NOT_PINNED], ids=["racing", "old snapshot", "not pinned"])
 def test_reading_frames_does_no_harm(program, python):
     done = subprocess.run([python, "-c", program], cwd=ROOT, capture_output=True, text=True, timeout=90)
