@@ -9,6 +9,7 @@ import pytest
 
 from dbgext import DbgextError
 from dbgext.gathering import windows
+from dbgext.protocol import handlers
 from tests.harness import DBGEXT, TESTS, cli, jobs_in, wait_for
 
 pytestmark = pytest.mark.torch
@@ -157,7 +158,7 @@ def test_limits_are_named(steered, monkeypatch):
     for duration in (0, -1, 61, float("nan"), "soon"):
         with pytest.raises(DbgextError, match="limit of 60"):
             job.profile(duration=duration)
-    assert "limit of 60" in job._ask("profile", {"duration": 3600}, 0, None).failures[0]
+    assert "limit of 60" in job._ask(handlers.PROFILE({"duration": 3600}), 0, None).failures[0].text
     with pytest.raises(DbgextError, match="from 1 to 1000"):
         job.sample(rate=5000)
     with pytest.raises(DbgextError, match="no web address"):

@@ -24,6 +24,7 @@ from dbgext.sources.snapshot import part_name
 from tests.clock import MadeUpClock
 
 LENGTH_S = 11.0
+EVERY_S = 0.25
 _PARTS = {"status": (), "stacks": ("stacks",), "collectives": ("communication",), "look": ("stacks", "communication")}
 
 
@@ -78,7 +79,8 @@ class _Replay:
         raise DbgextError(f"The recording has no {wanted}.")
 
     def _survey(self, params):
-        """Digests of one look, and detail from the next, by the sidecar's own code."""
+        """Digests of the look just past, and detail from the next, by the sidecar's own code."""
+        self.clock.now -= EVERY_S
         looks = {name: self._next_look(_PARTS["look"]) for name in ("digest", "detail")}
         exited = [answer for answer in looks["detail"].answers if "idle" not in answer.body["status"]]
 

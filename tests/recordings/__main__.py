@@ -19,9 +19,8 @@ from dbgext.sources.discovery import open_target
 from dbgext.sources.snapshot import part_name
 from tests.answers import chosen
 from tests.harness import TESTS, jobs_in, wait_for
-from tests.recordings import LENGTH_S, path_of
+from tests.recordings import EVERY_S, LENGTH_S, path_of
 
-EVERY_S = 0.25
 # What explains a fault, and does not change while it lasts.
 ONCE = [handlers.STACKS({"children": True}), handlers.PROBES({}), handlers.TIME_SPENT({"duration": 1.2})]
 
