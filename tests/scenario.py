@@ -80,9 +80,9 @@ class Some:
     def receive(self, sender, line=10):
         return self.issue("recv", peer=sender, line=line)
 
-    def synchronise(self, line=11):
-        """As in `loss.item()`, where a host waits for its device."""
-        return self._set(line=line)
+    def synchronise(self, line=11, is_asleep=False):
+        """As in `loss.item()`, where a host waits for its device. By default it spins."""
+        return self._set(line=line, kernel_wait="hrtimer_nanosleep" if is_asleep else "")
 
     def blocks_in(self, function, line):
         return self._set(line=line, inside=function, kernel_wait="futex_wait")

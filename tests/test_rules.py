@@ -54,6 +54,13 @@ def test_two_ranks_that_both_receive_are_a_deadlock_and_the_bystander_is_not():
     assert job.after(seconds=5).verdict() == Hung("deadlock", culprits=[0, 1], line=15)
 
 
+def test_culprits_that_nobody_else_waits_for_are_said_to_wait_for_each_other():
+    job = warmed_up(2, "nccl")
+    job.rank(0).send(to=1).receive(1).synchronise(is_asleep=True)
+    job.rank(1).send(to=0).receive(0).synchronise(is_asleep=True)
+    assert "ranks 0-1 wait for each other" in job.after(seconds=30).verdict().summary
+
+
 def test_a_receive_that_was_served_is_no_wait():
     job = warmed_up(2)
     job.rank(0).send(to=1)

@@ -113,13 +113,20 @@ _REMEDIES = {
 }
 
 
+def _who_waits(graph: WaitGraph, culprits: list[int]) -> str:
+    doing = activity(graph.look, culprits)
+    behind = {node for node in graph.reach(culprits, backwards=True) if isinstance(node, int)} - set(culprits)
+    if not behind:
+        return f"{name_ranks(culprits)} wait for each other, and {doing}"
+    is_everyone = len(behind) + len(culprits) == len(graph.look.rank) and len(behind) > 1
+    waiting = "all other ranks wait" if is_everyone else f"{name_ranks(behind)} {verb(behind, 'waits', 'wait')}"
+    return f"{waiting} for {name_ranks(culprits)}, which {doing}"
+
+
 def _absence(graph: WaitGraph, fault: Fault) -> Finding:
     look, culprits = graph.look, sorted(fault.culprits)
     first, row = culprits[0], look.rank[culprits[0]]
-    behind = {node for node in graph.reach(culprits, backwards=True) if isinstance(node, int)} - fault.culprits
-    is_everyone = len(behind) + len(culprits) == len(look.rank) and len(behind) > 1
-    waiting = "all other ranks wait" if is_everyone else f"{name_ranks(behind)} {verb(behind, 'waits', 'wait')}"
-    finding = Finding(f"{waiting} for {name_ranks(culprits)}, which {activity(look, culprits)}")
+    finding = Finding(_who_waits(graph, culprits))
     finding.remedy = _REMEDIES.get(fault.cause or "", "")
     for rank in culprits[:_MOST_EXAMPLES]:
         operation = max(graph.waiting_for([rank]), key=lambda op: (op.strength, len(op.waiters)))
