@@ -1,5 +1,6 @@
 """The job must not notice dbgext: each program runs with and without it, and ends, prints and lasts alike."""
 
+import os
 import re
 import subprocess
 import sys
@@ -50,6 +51,13 @@ def _a_working_folder_without_the_jobs_modules(jobs):
     (jobs.folder / "cwd").mkdir()
 
 
+@pytest.fixture(params=list(other_pythons()))
+def python(request, tmp_path):
+    """With no packages, whose `.pth` files would import modules before the agent does."""
+    subprocess.run([request.param, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    return tmp_path / "bare/bin/python"
+
+
 def torch_job(jobs, source, nproc=2):
     return [sys.executable, TESTS / "fork_launcher.py", nproc, jobs.write(PREAMBLE + textwrap.dedent(source))]
 
@@ -66,7 +74,6 @@ def debug(job):
     assert "***" not in str(job.pdb(0, command=["where", "list", "pp note('from pdb')", "next", "display 1"]))
 
 
-@pytest.mark.parametrize("python", list(other_pythons()))
 def test_a_job_that_waits_for_all_its_threads(python, jobs):
     source = f"""
 import logging, threading
@@ -95,14 +102,7 @@ def modules_of_the_agent(python):
     return sorted(names)
 
 
-@pytest.mark.parametrize(
-    ("python", "place"),
-    [
-        *(pytest.param(*each.values, "beside the script", id=each.id, marks=each.marks) for each in other_pythons()),
-        pytest.param(sys.executable, "on PYTHONPATH", id="on PYTHONPATH"),
-        pytest.param(sys.executable, "on a path that it adds", id="on a path that it adds"),
-    ],
-)
+@pytest.mark.parametrize("place", ["beside the script", "on PYTHONPATH", "on a path that it adds"])
 def test_a_job_with_modules_named_like_each_of_the_agents(python, place, jobs):
     names = modules_of_the_agent(python)
     folder = jobs.folder if place == "beside the script" else jobs.folder / "lib"
@@ -117,7 +117,6 @@ def test_a_job_with_modules_named_like_each_of_the_agents(python, place, jobs):
     assert {f"{folder / name}.py" for name in names} <= set(output)
 
 
-@pytest.mark.parametrize("python", list(other_pythons()))
 def test_a_console_on_a_job_with_modules_named_like_pdbs(python, jobs):
     names = ["pdb", "bdb", "cmd", "code", "codeop", "glob", "pprint", "resource"]
     for name in names:
@@ -141,6 +140,23 @@ sys.argv[1:] = ["--help"]
 runpy.run_module("dis", run_name="__main__")
 """
     assert "[]" in assert_unnoticed(jobs, [sys.executable, jobs.write(source)], ONE_RANK)
+
+
+def test_no_module_of_the_standard_library_exists_twice(python, jobs):
+    output = assert_unnoticed(jobs, [python, TESTS / "stdlib_census.py"], ONE_RANK)
+    assert "kernel" in output
+
+
+def test_a_standard_library_that_is_reached_through_a_link(jobs):
+    link = jobs.folder / "stdlib"
+    link.symlink_to(os.path.dirname(os.__file__))
+    source = f"""
+import gc, sys
+sys.path.insert(0, {str(link)!r})
+import threading, queue
+print(sum(type(each) is type(sys) and each.__name__ == "threading" for each in gc.get_objects()))
+"""
+    assert assert_unnoticed(jobs, [sys.executable, jobs.write(source)], ONE_RANK) == ["1"]
 
 
 @pytest.mark.torch

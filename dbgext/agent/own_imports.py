@@ -49,12 +49,23 @@ def _top(name: str) -> str:
     return name.partition(".")[0]
 
 
-def _is_the_jobs(name: str) -> bool:
-    file = vars(sys.modules[name]).get("__file__") if type(sys.modules.get(name)) is type(sys) else None
-    if not isinstance(file, str):
+def _is_in_the_interpreter(name: str) -> bool:
+    """No file can stand in for these, and some work only as the copy that the interpreter has set up."""
+    return bool(_imp.is_builtin(name) or _imp.is_frozen(name))
+
+
+def _is_loaded_from(module: "ModuleType", spec: "ModuleSpec | None") -> bool:
+    file = vars(module).get("__file__")
+    if not (isinstance(file, str) and spec and spec.origin):
         return False
-    folder = os.path.dirname(file.removesuffix(f"{os.sep}__init__.py"))
-    return folder not in _STDLIB_PATH
+    return file == spec.origin or os.path.realpath(file) == os.path.realpath(spec.origin)
+
+
+def _is_the_jobs(name: str) -> bool:
+    module = sys.modules.get(name)
+    if type(module) is not type(sys) or "__file__" not in vars(module) or _is_in_the_interpreter(name):
+        return False
+    return not _is_loaded_from(module, PathFinder.find_spec(name, _STDLIB_PATH))
 
 
 def _take_out(names: "set[str]") -> "dict[str, dict[str, ModuleType]]":
@@ -89,7 +100,7 @@ class Finder:
         thread = _thread.get_ident()
         if path is not None or thread in self._searching:
             return None
-        if thread == self.agent_thread and not (_imp.is_builtin(name) or _imp.is_frozen(name)):
+        if thread == self.agent_thread and not _is_in_the_interpreter(name):
             self.found_for_agent.add(name)
             if spec := PathFinder.find_spec(name, _STDLIB_PATH):
                 return _handed_over(spec) or spec
@@ -108,7 +119,7 @@ class Finder:
 def _handed_over(spec: ModuleSpec) -> "ModuleSpec | None":
     """The spec with a loader that gives the kept module, if that is of the same file."""
     module = _kept.get(spec.name, {}).get(spec.name)
-    if module is None or module.__file__ != spec.origin:
+    if module is None or not _is_loaded_from(module, spec):
         return None
     spec.loader = _Handover(spec, module)  # type: ignore[assignment]  # The base class is not built in.
     return spec
