@@ -6,7 +6,7 @@ from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import KEEP_ENDED_S, Process, Registry
 from dbgext.protocol.secret import load_secret
-from dbgext.protocol.survivors import answering_launches
+from dbgext.protocol.survivors import ping_launches
 
 _KEEP_UNKNOWN_S = 90 * 86400
 _PING_TIMEOUT_S = 1.0  # The job's start waits for it, once.
@@ -28,9 +28,12 @@ def prune(registry: Registry) -> None:
     # On other hosts. A scheduler kills the sidecars too, and then nobody notes the exits.
     with contextlib.suppress(OSError, DbgextError):
         sample = [process for some in doubtful.values() for process in some]
-        answering = answering_launches(Client(load_secret(registry.folder)), sample, _PING_TIMEOUT_S)
+        launches = ping_launches(Client(load_secret(registry.folder)), sample, _PING_TIMEOUT_S)
+        # A locked one that still ran would have renewed its note, if its release does that.
+        would_have_renewed = {process.launch for process in sample if process.renews_note}
+        may_run = launches.answering | (launches.locked - would_have_renewed)
         for job, some in doubtful.items():
-            if answering.isdisjoint(process.launch for process in some):
+            if may_run.isdisjoint(process.launch for process in some):
                 registry.forget(job)
 
 

@@ -55,7 +55,7 @@ class Client:
             if todo:
                 todo = self._exchange(todo, query, timeout, progress, replies)
         replies.failures |= {process.rank: _OUT_OF_STEP for process, _ in todo}
-        replies.answers.sort(key=lambda answer: answer.rank)
+        replies.answers.sort(key=lambda answer: (answer.rank, answer.host, answer.pid))  # Two may claim one rank.
         replies.failures = dict(sorted(replies.failures.items()))
         replies.span = time.monotonic() - started
         return replies
@@ -114,12 +114,12 @@ class Client:
                 problems.append(problem)
         return found, problems
 
-    def are_there(self, processes: Sequence[Process], timeout: float) -> list[bool]:
-        """For each, whether its sidecar answers. One that refuses our key may have a token of its own, and counts."""
+    def ping(self, processes: Sequence[Process], timeout: float) -> list[Code | None]:
+        """For each, why its sidecar did not answer, or None if it did, whatever its clock."""
         nonces = [os.urandom(16).hex() for _ in processes]
         outcomes = fan_out_whole(list(map(self._ping, processes, nonces)), timeout)
         read = map(partial(self._read, kind=PING.reply), processes, nonces, outcomes)
-        return [isinstance(each, Answer) or each.code in (Code.WRONG_SECRET, Code.CLOCK) for each in read]
+        return [None if isinstance(each, Answer) or each is _OUT_OF_STEP else each.code for each in read]
 
     def reach(self, processes: Sequence[Process], timeout: float) -> list[str]:
         """For each: ok, refused, dropped or unreachable."""

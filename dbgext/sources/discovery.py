@@ -9,7 +9,7 @@ from dbgext.protocol import addresses
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import Process, Registry
 from dbgext.protocol.secret import state_folder
-from dbgext.protocol.survivors import answering_launches
+from dbgext.protocol.survivors import ping_launches
 from dbgext.sources import remote
 from dbgext.sources.base import Source
 from dbgext.sources.checking import checking_client
@@ -51,7 +51,8 @@ def _state(registry: Registry, processes: list[Process]) -> str:
     # A scheduler kills the sidecars too, and then nobody notes the exit.
     newest_by_host = {process.host: process for process in sorted(alive, key=lambda process: process.started)}
     sample = sorted(newest_by_host.values(), key=lambda process: -process.started)[:_PINGED_HOSTS]
-    return "live" if answering_launches(checking_client(registry), sample, _PING_TIMEOUT_S) else "unreachable"
+    launches = ping_launches(checking_client(registry), sample, _PING_TIMEOUT_S)
+    return "live" if launches.answering or launches.locked else "unreachable"
 
 
 def open_target(target: Target, timeout: float, via: str | None = None) -> Source:
