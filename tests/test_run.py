@@ -1,5 +1,6 @@
 """`dbgext run` and `dbgext.start()`: what they add to a job, and what they leave alone."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -182,8 +183,15 @@ def test_a_silent_rank_is_a_row_and_the_others_show(jobs):
 
 def test_a_killed_sidecar_comes_back(jobs):
     job = start_sleeper(jobs, "one")
-    jobs.sidecars()[0].kill()
-    wait_for(lambda: not job.connect().stacks(ranks=0).failures, "a new sidecar")
+    killed = jobs.sidecars()[0]
+    killed.kill()
+    wait_for(lambda: killed not in jobs.sidecars(), "the sidecar to end")
+
+    def answers():
+        with contextlib.suppress(dbgext.DbgextError):  # Meanwhile, another job may take its port.
+            return not job.connect().stacks(ranks=0).failures
+
+    wait_for(answers, "a new sidecar")
 
 
 @pytest.mark.parametrize(("program", "message"), [(None, "pip install py-spy"), ("Permission Denied", "SYS_PTRACE")])
