@@ -18,8 +18,11 @@ _to_hide: set[CodeType] = set()
 
 
 def surround(module: object, name: str, around: Around) -> None:
-    """Have `around(call, arguments)` run in place of a function, if this torch has it."""
+    """Have `around(call, arguments)` run in place of a call of a function or class, if this torch has it."""
     if (original := getattr(module, name, None)) is None:
+        return
+    if isinstance(original, type):
+        _surround_construction(original, around)
         return
     parameters = list(inspect.signature(original).parameters)
 
@@ -33,6 +36,17 @@ def surround(module: object, name: str, around: Around) -> None:
     for holder in (module, sys.modules.get(original.__module__), sys.modules["torch.distributed"]):
         if getattr(holder, name, None) is original:
             setattr(holder, name, surrounded)
+
+
+def _surround_construction(kind: Any, around: Around) -> None:
+    """It stays the same class, which the job may subclass. The arguments are left to its `__init__`."""
+
+    def construct(wanted: type, *_args: object, **_kwargs: object) -> object:
+        make: Callable[[], object] = functools.partial(object.__new__, wanted)
+        return around(make, {}) if wanted is kind else make()
+
+    make_opaque(construct)
+    kind.__new__ = staticmethod(construct)
 
 
 def make_opaque(function: Callable[..., object]) -> None:
