@@ -117,20 +117,17 @@ class Client:
     def ping(self, processes: Sequence[Process], timeout: float) -> list[Code | None]:
         """For each, why its sidecar did not answer, or None if it did, whatever its clock."""
         nonces = [os.urandom(16).hex() for _ in processes]
-        outcomes = fan_out_whole(list(map(self._ping, processes, nonces)), timeout)
+        requests = [
+            Request(*process.endpoint(), partial(self._build, process, PING.name, nonce, b"{}"))
+            for process, nonce in zip(processes, nonces, strict=True)
+        ]
+        outcomes = fan_out_whole(requests, timeout)
         read = map(partial(self._read, kind=PING.reply), processes, nonces, outcomes)
         return [None if isinstance(each, Answer) or each is _OUT_OF_STEP else each.code for each in read]
 
     def reach(self, processes: Sequence[Process], timeout: float) -> list[str]:
         """For each: ok, refused, dropped or unreachable."""
-        requests = [self._ping(process, os.urandom(16).hex()) for process in processes]
-        return [
-            outcome.code.value if isinstance(outcome, Failure) and outcome.code in NO_CONNECTION else "ok"
-            for outcome in fan_out_whole(requests, timeout)
-        ]
-
-    def _ping(self, process: Process, nonce: str) -> Request:
-        return Request(*process.endpoint(), partial(self._build, process, PING.name, nonce, b"{}"))
+        return [code.value if code in NO_CONNECTION else "ok" for code in self.ping(processes, timeout)]
 
     def _build(self, process: Process, handler: str, nonce: str, body: bytes) -> bytes:
         path = f"/handler/{handler}"
