@@ -20,7 +20,8 @@ print("READY", flush=True)
 while "DBGEXT_LAUNCH" in os.environ and not os.path.exists("visited"):
     time.sleep(0.01)
 """
-TORCHS_OWN_LOG = re.compile(r"^\[(Gloo|W\d|E\d|\d\] \d{4}-).*\n+", re.MULTILINE)
+# Two ranks may write their lines into each other, and then their line ends follow together.
+TORCHS_OWN_LOG = re.compile(r"^\[Gloo.*\[Gloo.*\n\n|^\[(Gloo|W\d|E\d|\d\] \d{4}-).*\n", re.MULTILINE)
 
 
 def assert_unnoticed(jobs, command, env=(), visit=None, status=0):
