@@ -80,3 +80,10 @@ def load_ipython_extension(shell: "InteractiveShell") -> None:
     from dbgext.job import Job
 
     magics.register(shell, Job)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    """`%reload_ext` calls this first."""
+    from dbgext.frontends import magics
+
+    magics.forget_chosen_job(shell)

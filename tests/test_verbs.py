@@ -10,7 +10,7 @@ import dbgext
 from dbgext import DbgextError
 from dbgext.frontends import commands
 from dbgext.job import Job
-from tests.harness import cli, jobs_in, line_of
+from tests.harness import TESTS, cli, jobs_in, line_of
 
 pytestmark = pytest.mark.torch
 
@@ -192,6 +192,15 @@ def test_each_command_is_a_magic_with_help_and_completion(hung, shell):
     ]:
         with provisionalcompleter():
             assert expected in [each.text for each in shell.ipython.Completer.completions(line, len(line))]
+
+
+def test_the_chosen_job_outlives_a_second_registration_but_not_a_reload(hung, shell):
+    """The Lab panel registers the magics from a thread of its own, so `%load_ext` may come before, after or between."""
+    shell.value(f"%dist_connect {TESTS / 'snapshots/version-1.zip'}")
+    dbgext.load_ipython_extension(shell.ipython)
+    assert "rank 2 calls all_gather" in shell.value("%dist_diagnose").summary
+    shell.printed("%reload_ext dbgext")
+    assert list(shell.value("%dist_ranks").df["pid"]) == list(hung.connect().ranks().df["pid"])
 
 
 def test_the_command_line_completes(hung, tmp_path):

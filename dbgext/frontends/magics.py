@@ -38,6 +38,9 @@ class Magics:
         self._connected = self._jobs.connect(target, timeout, via=via)
         return self._connected
 
+    def disconnect(self) -> None:
+        self._connected = None
+
     def make(self, name: str, function: commands.Command) -> tuple[Callable[[str], object], argparse.ArgumentParser]:
         parser = commands.Parser(prog=f"%dist_{name}", description=commands.summary(function))
         commands.add_options(parser, function, with_json=name not in ("connect", "demo"))
@@ -65,12 +68,20 @@ class Magics:
         return result
 
 
+_by_shell: dict[InteractiveShell, Magics] = {}
+
+
 def register(shell: InteractiveShell, jobs: Jobs) -> None:
-    magics = Magics(jobs)
+    """The Lab panel and `%load_ext` both call this, in any order or at once. They share the job that was chosen."""
+    magics = _by_shell.setdefault(shell, Magics(jobs))
     for name, function in {"connect": magics.connect, **commands.all_of(jobs)}.items():
         magic, parser = magics.make(name, function)
         shell.register_magic_function(magic, "line", f"dist_{name}")
         shell.set_hook("complete_command", _completer(parser), re_key=rf"(.*=\s*)?%dist_{name}\s")
+
+
+def forget_chosen_job(shell: InteractiveShell) -> None:
+    _by_shell[shell].disconnect()
 
 
 def _split(line: str) -> list[str]:
