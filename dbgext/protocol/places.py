@@ -46,6 +46,11 @@ def owner_of(file: str) -> Owner:
     return Owner.RUNTIME if _STDLIB.search(file) else Owner.USER
 
 
+def is_pythons_own(file: str) -> bool:
+    """The standard library, or code that has no file, such as a named tuple's."""
+    return file.startswith("<") or (bool(_STDLIB.search(file)) and not _INSTALLED.search(file))
+
+
 def innermost_own(files: Sequence[str]) -> int | None:
     """In a stack, outermost first, the index of the user's innermost frame.
 

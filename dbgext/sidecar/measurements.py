@@ -3,7 +3,6 @@
 import base64
 import math
 import os
-import re
 import threading
 from collections import Counter
 
@@ -15,23 +14,19 @@ from dbgext.protocol.messages.measurements import (
     CancelParams,
     ProfileParams,
     ProfileReply,
-    SampledStack,
     SampleParams,
     SampleReply,
     ShareOfTime,
     TimeSpentParams,
     TimeSpentReply,
 )
-from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.sidecar import process_state
-from dbgext.sidecar.pyspy import is_agent_thread
+from dbgext.sidecar.folded_stacks import read_samples
 from dbgext.sidecar.rank import Rank
 from dbgext.sidecar.routes import Routes
 from dbgext.sidecar.source_lines import add_source_lines
 
 _LONGEST_CALL_S = 2.0  # Stragglers with longer steps are judged by their heartbeats.
-_THREAD = re.compile(r"thread \((\w+)\):? ?(.*)")
-_FRAME = re.compile(r"(.*?) \((.*?)(?::(\d+))?\)")
 
 
 class Measurements:
@@ -88,37 +83,10 @@ class Measurements:
                 options = ["--pid", str(pid), "--rate", str(rate), "--format", "raw", "--output", path]
                 options += ["--idle", "--threads", "--full-filenames", "--native" if native else "--nonblocking"]
                 self._rank.py_spy.record(options, seconds, params["timeout"], stop)
-                if (result := _read_samples(file.read(), pid))["stacks"]:
+                if (result := read_samples(file.read(), pid))["stacks"]:
                     add_source_lines(result["frames"], pid)
                     return result
             raise DbgextError("py-spy took no sample. Try a longer --duration")
         finally:
             del self._sampling[params.get("id")]
             self._one_sampler.release()
-
-
-def _read_samples(folded: str, pid: int) -> SampleReply:
-    """Each distinct frame once, and each stack as indices of frames, outermost first."""
-    numbers: dict[str, int] = {}
-    stacks: list[SampledStack] = []
-    for line in folded.splitlines():
-        text, _, count = line.rpartition(" ")
-        head, *labels = text.split(";")
-        if (thread := _THREAD.fullmatch(head)) and count.isdecimal() and not is_agent_thread(labels):
-            stacks.append(
-                {
-                    "thread": thread[2] or f"native-{thread[1]}",
-                    "main": thread[1] == str(pid) or thread[2] == "MainThread",
-                    "frames": [numbers.setdefault(label, len(numbers)) for label in labels],
-                    "count": int(count),
-                }
-            )
-    return {"frames": [_describe(label) for label in numbers], "stacks": stacks}
-
-
-def _describe(label: str) -> StackFrame:
-    match = _FRAME.fullmatch(label)
-    function, file, line = match.groups("0") if match else (label, "", "0")
-    # py-spy qualifies the names of methods, and the agent does not.
-    name = function.rpartition(".")[2] if file.endswith((".py", ">")) else function
-    return {"function": name, "file": file, "line": int(line)}

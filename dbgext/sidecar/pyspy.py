@@ -41,9 +41,9 @@ class _SpiedThread(TypedDict):
     frames: list[_SpiedFrame]
 
 
-def is_agent_thread(places: Iterable[str]) -> bool:
-    """They have no names, but all begin in one file."""
-    return any(_AGENT_THREADS in place for place in places)
+def is_agent_thread(frames: Iterable[StackFrame]) -> bool:
+    """They have no names, but all begin in one function. The job's threads may call the others of its file."""
+    return any(frame["function"] == "_run" and frame["file"].endswith(_AGENT_THREADS) for frame in frames)
 
 
 class PySpy:
@@ -56,8 +56,8 @@ class PySpy:
         options = ["--native" if native else "--nonblocking", *["--locals"] * with_locals]
         text = self.run(["dump", "--json", "--full-filenames", "--pid", str(pid), *options], timeout)
         dump: list[_SpiedThread] = json.loads(text)
-        threads = [thread for thread in dump if not is_agent_thread(frame["filename"] for frame in thread["frames"])]
-        described = [_describe(thread, pid) for thread in threads]
+        threads = [_describe(thread, pid) for thread in dump]
+        described = [thread for thread in threads if not is_agent_thread(thread["frames"])]
         if described and not any(thread["main"] for thread in described):
             described[-1]["main"] = True  # py-spy lists the oldest thread last.
         return sorted(described, key=lambda thread: not thread["main"])
