@@ -6,7 +6,7 @@ from collections import defaultdict
 from dbgext.protocol.messages.measurements import SampledStack, SampleReply
 from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.places import Owner, is_pythons_own, owner_of
-from dbgext.sidecar.pyspy import is_agent_thread
+from dbgext.sidecar.pyspy import as_stack_frame, is_agent_thread
 
 _THREAD = re.compile(r"thread \((\w+)\):? ?(.*)")
 _FRAME = re.compile(r"(.*?) \((.*?)(?::(\d+))?\)")
@@ -54,6 +54,4 @@ def _is_the_jobs(name: str, seen: list[StackFrame]) -> bool:
 def _describe(label: str) -> StackFrame:
     match = _FRAME.fullmatch(label)
     function, file, line = match.groups("0") if match else (label, "", "0")
-    # py-spy qualifies the names of methods, and the agent does not.
-    name = function.rpartition(".")[2] if file.endswith((".py", ">")) else function
-    return {"function": name, "file": file, "line": int(line)}
+    return as_stack_frame(function, file, int(line))

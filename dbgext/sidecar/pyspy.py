@@ -41,6 +41,12 @@ class _SpiedThread(TypedDict):
     frames: list[_SpiedFrame]
 
 
+def as_stack_frame(function: str, file: str, line: int) -> StackFrame:
+    """py-spy qualifies the names of methods, and the agent does not."""
+    name = function.rpartition(".")[2] if file.endswith((".py", ">")) else function
+    return {"function": name, "file": file, "line": line}
+
+
 def is_agent_thread(frames: Iterable[StackFrame]) -> bool:
     """They have no names, but all begin in one function. The job's threads may call the others of its file."""
     return any(frame["function"] == "_run" and frame["file"].endswith(_AGENT_THREADS) for frame in frames)
@@ -112,9 +118,7 @@ class PySpy:
 def _describe(thread: _SpiedThread, pid: int) -> ThreadStack:
     frames: list[StackFrame] = []
     for frame in reversed(thread["frames"]):
-        # py-spy qualifies the names of methods, and the agent does not.
-        name = frame["name"].rpartition(".")[2] if frame["filename"].endswith((".py", ">")) else frame["name"]
-        frames.append({"function": name, "file": frame["filename"], "line": frame["line"]})
+        frames.append(as_stack_frame(frame["name"], frame["filename"], frame["line"]))
         if frame["locals"]:
             shown = (each for each in frame["locals"] if not each["name"].startswith("__"))
             frames[-1]["locals"] = {each["name"]: each["repr"] or "?" for each in shown}
