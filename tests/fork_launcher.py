@@ -3,8 +3,9 @@
 import gc
 import os
 import runpy
-import socket
 import sys
+
+from ports import reserve_port
 
 count, script, *arguments = sys.argv[1:]
 gc.disable()
@@ -13,10 +14,11 @@ if os.environ.get("PRELOAD"):
     __import__(os.environ["PRELOAD"])
 gc.freeze()  # Otherwise each rank copies torch's pages as its collector walks them.
 gc.enable()
-with socket.create_server(("127.0.0.1", 0)) as probe:
-    port = probe.getsockname()[1]
+holder = reserve_port()
+port = holder.getsockname()[1]
 for rank in range(int(count)):
     if os.fork() == 0:
+        holder.close()
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=count)
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
         sys.argv, sys.path[0] = [script, *arguments], os.path.dirname(script)

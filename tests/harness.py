@@ -15,6 +15,7 @@ import pytest
 import dbgext
 from dbgext.protocol.registry import Registry
 from dbgext.protocol.secret import state_folder
+from tests.ports import reserve_port
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -102,6 +103,11 @@ class Jobs:
         self.folder, self.registry = folder, folder / "registry"
         self.dbgext = DBGEXT  # The command that `start` uses.
         self._started = []
+        self._port_holders = contextlib.ExitStack()
+
+    def port(self):
+        """Kept for these jobs until they are closed."""
+        return self._port_holders.enter_context(reserve_port()).getsockname()[1]
 
     def write(self, source, name="train.py"):
         path = self.folder / name
@@ -161,6 +167,7 @@ class Jobs:
             wait_for(lambda: self.kill() or not self.processes(), lambda: f"{self.processes()} to end", timeout=20)
         finally:
             self.kill(with_sidecars=True)
+            self._port_holders.close()
             for job in self._started:
                 job.process.__exit__(None, None, None)
 

@@ -12,7 +12,6 @@ from dbgext import cli
 from dbgext.protocol.registry import Registry
 from tests.harness import PREAMBLE, ROOT
 from tests.simulation import Call, Run, write
-from tests.test_start_up import free_port
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -88,7 +87,7 @@ def test_commands_run(jobs, shell, monkeypatch):
     for folder in (".cache/torch", "logs/node1"):
         write(jobs.folder / folder, Run([[0, 1]], {0: [Call(0, "barrier")], 1: []}).dumps())
     jobs.write(PREAMBLE + TRAIN)
-    running = jobs.spawn(shlex.split(commands[0]), env={"PET_MASTER_PORT": str(free_port())}).wait_for_log("READY", 4)
+    running = jobs.spawn(shlex.split(commands[0]), env={"PET_MASTER_PORT": str(jobs.port())}).wait_for_log("READY", 4)
     registry = Registry(jobs.registry)
     port = registry.processes(registry.names()[0])[0].port
 

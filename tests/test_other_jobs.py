@@ -17,7 +17,6 @@ from dbgext.protocol.addresses import expand_hosts
 from dbgext.sources import stack_text
 from tests.cluster import cluster_of
 from tests.harness import PREAMBLE, TESTS, TORCHRUN, cli, jobs_in, line_of, wait_for
-from tests.test_start_up import free_port
 
 SERVED = """
 import ctypes, socket
@@ -35,7 +34,7 @@ dist.all_reduce(torch.ones(8))
 
 
 def start_served(jobs, fault):
-    front_end = free_port()
+    front_end = jobs.port()
     script = jobs.write(PREAMBLE + SERVED.format(fault))
     variables = {"FRONT_END": str(front_end), "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
     job = jobs.spawn([*TORCHRUN, "--nproc-per-node", 3, script], env=variables, script=script)

@@ -1,6 +1,5 @@
 """Ranks that disagree on how to start, `env` and `store`, and the launchers that come with torch."""
 
-import socket
 import sys
 
 import pytest
@@ -11,11 +10,6 @@ from tests.harness import DBGEXT, PREAMBLE, TESTS, TORCHRUN, wait_for
 pytestmark = pytest.mark.torch
 
 INIT = "print('READY', flush=True)\ndist.init_process_group(os.environ.get('BACKEND', 'gloo'))\ndist.barrier()\n"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def start_with(jobs, change, nproc=3):
@@ -82,7 +76,7 @@ def test_env_shows_what_differs_first_and_no_secret(jobs):
 
 
 def test_torchrun_on_two_nodes_without_a_name(jobs):
-    options = ["--nnodes", 2, "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    options = ["--nnodes", 2, "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", jobs.port()]
     module = [*DBGEXT, "run", "--", sys.executable, "-m"]
     script = TESTS / "zoo/op_mismatch.py"
     jobs.spawn([*module, "torch.distributed.run", *options, "--node-rank", 0, script])
@@ -108,7 +102,7 @@ def test_a_rank_that_trains_on_a_thread_of_a_framework(jobs):
         "mine.py",
     )
     jobs.write("import threading, mine\nthreading.Thread(target=mine.train).start()", "site-packages/worker.py")
-    port = str(free_port())
+    port = str(jobs.port())
     for rank in "01":
         variables = {
             "RANK": rank,

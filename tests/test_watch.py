@@ -3,7 +3,6 @@
 import json
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 
@@ -82,8 +81,7 @@ def test_the_verb_follows_a_job_to_its_end_and_spares_those_that_are_well(jobs):
 
 @pytest.mark.torch
 def test_one_of_many_launches_watches_and_another_takes_over_from_a_frozen_one(jobs):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        shared = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    shared = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(jobs.port())}
     run = [*DBGEXT, "run", "--name", "spread", "--watch", "--on-hang", NOTE_HANG, "--", sys.executable, STALLING]
     launches = [jobs.spawn(run, env=shared | {"RANK": str(rank), "LAUNCH": str(rank)}) for rank in range(3)]
     launches[0].wait_for_log("READY")
