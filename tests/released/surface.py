@@ -28,6 +28,8 @@ ROUTES_WITH_PLAIN_REPLIES = ["status", "stacks", "collectives", "look", "env", "
 JOB = """
 import dbgext
 
+count = script = arguments = probe = port = rank = 0  # The variables that a pin expects of `stacks --locals`.
+
 @dbgext.handler
 def size():
     return {"ranks": dist.get_world_size()}
@@ -61,7 +63,7 @@ def members(value):
 
 
 def keys(value):
-    """The keys of some JSON, at every depth. Keys that are data, such as ranks and variables, are left out."""
+    """The keys of some JSON, at every depth. Keys that are data, such as ranks and upper-case names, are left out."""
     if isinstance(value, dict):
         return {key: keys(item) for key, item in value.items() if key.isidentifier() and key.islower()}
     merged = {}
