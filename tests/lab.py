@@ -51,6 +51,16 @@ def command(page, name, **arguments):
     page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
 
 
+def reload_with(page, widget):
+    """Reload, and wait for the widget. ipywidgets loses any widget whose state comes just as its 2 s of waiting end."""
+    lost = page.get_by_text("Error displaying widget: model not found")
+    page.reload()
+    expect(widget.or_(lost).first).to_be_visible()
+    if lost.count():
+        page.reload()
+    expect(widget).to_be_visible()
+
+
 def _listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

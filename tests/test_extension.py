@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 import dbgext
 from tests.harness import ROOT, TESTS, cli, jobs_in, wait_for
-from tests.lab import Lab, browser_page, collect_errors, command, enter, screenshot, wait_for_kernel
+from tests.lab import Lab, browser_page, collect_errors, command, enter, reload_with, screenshot, wait_for_kernel
 
 pytestmark = pytest.mark.browser
 
@@ -175,7 +175,7 @@ def test_the_dashboard(jobs, lab, page):
     button(board, "Pause").click()
     expect(board.get_by_role("status")).to_have_text("paused")
     saved_cells(page, jobs, "dashboard")
-    page.reload()
+    reload_with(page, board)
     wait_for_kernel(page)
     expect(button(board, re.compile("^rank 2, .* #7"))).to_have_attribute("aria-pressed", "true")
     expect(board.get_by_role("status")).to_have_text("paused")

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from dbgext.frontends.page import PAGE_LEASE_S
 from tests.harness import DBGEXT, ROOT, TESTS, line_of, need_program, wait_for
-from tests.lab import browser_page, enter, open_notebook, screenshot
+from tests.lab import browser_page, enter, open_notebook, reload_with, screenshot
 from tests.test_console import LOOP, moves
 
 pytestmark = pytest.mark.browser
@@ -71,7 +71,7 @@ def test_stepping_with_buttons_through_a_reload_and_a_closed_tab(jobs):
         screenshot(page, "stepping")
 
         page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-        page.reload()
+        reload_with(page, console)
         expect(console.get_by_role("log")).to_contain_text("36\n49")
         enter(console, "p 'still', stop")
         expect(console.get_by_role("log")).to_contain_text("('still', 0)")
