@@ -12,6 +12,7 @@ from dbgext.agent import (
     custom,
     evaluate,
     frames,
+    gpu,
     groups,
     pauses,
     profiler,
@@ -52,6 +53,7 @@ def _beat(_params: Params) -> Beat:
         "paused": pauses.reason(),
         "debugged": bool(pauses.reason() or consoles.current()),
         "handlers": list(registered.handlers),
+        "cuda": gpu.has_started_cuda(),
     }
 
 
@@ -110,6 +112,7 @@ _HANDLERS = dict(
         _plain(channel.THREADS, stacks.describe_threads),
         _with_bytes(channel.COMMUNICATION, _communication),
         _plain(channel.SETUP, _setup),
+        _plain(channel.GPU_USE, gpu.describe),
         _plain(channel.OWN_HANDLERS, custom.names),
         _plain(handlers.CALL, custom.call),
         _plain(handlers.HOLD, timeouts.hold),

@@ -15,6 +15,7 @@ from dbgext.protocol.handlers import Handler
 from dbgext.protocol.messages import channel as messages
 from dbgext.protocol.messages.code import ConsoleState, PollParams
 from dbgext.protocol.messages.common import Empty, Params
+from dbgext.protocol.messages.devices import GpuUse
 from dbgext.protocol.messages.looks import LookParams, Raised
 from dbgext.protocol.messages.measurements import CancelParams
 from dbgext.protocol.messages.stacks import Threads
@@ -42,6 +43,7 @@ BEAT = Handler("beat", Params, messages.Beat)
 THREADS = Handler("threads", LookParams, Threads)
 COMMUNICATION = Handler("communication", LookParams, messages.Dumped)
 SETUP = Handler("setup", Params, messages.RankSetup)
+GPU_USE = Handler("gpu_use", Params, GpuUse)
 OWN_HANDLERS = Handler("own_handlers", Params, messages.HandlerNames)
 CANCEL_PROFILE = Handler("profile_cancel", CancelParams, Empty)
 POLL_CONSOLE = Handler("pdb_poll", PollParams, ConsoleState)

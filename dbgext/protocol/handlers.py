@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
-from dbgext.protocol.messages import code, measurements, network, peers
+from dbgext.protocol.messages import code, devices, measurements, network, peers
 from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.messages.looks import LookParams, LookReply
 
@@ -48,6 +48,7 @@ ENV = Handler("env", Params, network.EnvReply)
 NETWORK = Handler("network", network.NetworkParams, network.NetworkReply)
 PROBES = Handler("network", network.NetworkParams, network.NetworkReply, "probes")  # The source names the probers.
 STORE = Handler("store", network.StoreParams, network.StoreReply)
+DEVICES = Handler("devices", devices.DevicesParams, devices.DevicesReply)
 
 PROFILE = Handler("profile", measurements.ProfileParams, measurements.ProfileReply)
 SAMPLE = Handler("sample", measurements.SampleParams, measurements.SampleReply)

@@ -18,6 +18,7 @@ from dbgext.protocol.registry import RENEW_S, Registry, process_from
 from dbgext.protocol.secret import load_secret, token_from_environment
 from dbgext.sidecar import listening, process_state
 from dbgext.sidecar.agent_link import AgentLink
+from dbgext.sidecar.devices import DeviceReader
 from dbgext.sidecar.gate import Gate
 from dbgext.sidecar.handlers import Handlers
 from dbgext.sidecar.holds import Holder
@@ -63,6 +64,8 @@ class Sidecar:
         self._holder = Holder(self._rank, self._peers, client)
         self._next_self_check = time.monotonic() + _FIRST_SELF_CHECK_S
         handlers = Handlers(self._rank, self._holder, self._peers, self._network, setup["read_only"])
+        self._devices = DeviceReader(self._rank)
+        self._devices.add_to(handlers.routes)
         self._server = Server(listener, Gate(secret, process), handlers.routes.call)
         self._image = setup.get("image")
         try:
@@ -127,6 +130,7 @@ class Sidecar:
         self._rank.history.note(beat)
         if beat["debugged"]:
             self._holder.keep()
+        self._devices.note(beat)
         if beat["init"] != "in":
             self._next_self_check, self._process.trouble = time.monotonic() + _FIRST_SELF_CHECK_S, None
         elif time.monotonic() > self._next_self_check:

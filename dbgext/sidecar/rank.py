@@ -124,6 +124,7 @@ class Rank:
             "pauses": self.history.pauses(),
             "exception": self.exception,
             "attached": self.is_attached,
+            "cuda": beat.get("cuda", False),
         }
 
     def stacks(self, timeout: float, params: LookParams) -> RankStacks:

@@ -11,6 +11,7 @@ import msgspec
 from dbgext.protocol import recorder
 from dbgext.protocol.client import Client
 from dbgext.protocol.messages.communication import Communication, Recorded
+from dbgext.protocol.messages.devices import DevicesReply
 from dbgext.protocol.messages.looks import LookReply, Status
 from dbgext.protocol.messages.measurements import CountersReply, SampleReply, TimeSpentReply
 from dbgext.protocol.messages.network import StoreReply
@@ -22,6 +23,7 @@ from dbgext.protocol.replies import Answer, Body
 from dbgext.protocol.secret import load_secret
 
 MAX_RANKS = 1 << 20
+_MOST_LAUNCHES = 1 << 53  # Counts beyond do not fit a frame's column.
 _MOST_SECONDS = 4e9  # Times beyond do not fit a frame's column.
 
 
@@ -43,6 +45,8 @@ def checked(parsed: object, kind: type[Body], /) -> Body:
         _check_counters(cast(CountersReply, message))
     elif kind is TimeSpentReply:
         check_seconds(place["share"] for place in cast(TimeSpentReply, message)["places"])
+    elif kind is DevicesReply:
+        _check_devices(cast(DevicesReply, message))
     elif kind is StoreReply:
         _check_indices(cast(StoreReply, message)["joined"], MAX_RANK)
     elif kind is MeetReply:
@@ -129,6 +133,15 @@ def _check_recorded(recorded: Recorded) -> None:
 def _check_samples(body: SampleReply) -> None:
     for stack in body["stacks"]:
         _check_indices(stack["frames"], len(body["frames"]))
+
+
+def _check_devices(body: DevicesReply) -> None:
+    if gpu := body.get("gpu"):
+        recorder.check_range([gpu.get("utilisation", 0)])
+    for communicator in body.get("communicators", []):
+        _check_indices([member[0] for member in communicator["members"]], communicator["size"])
+        counts = [communicator["others_launched"], *(member[3] for member in communicator["members"])]
+        _check_indices([count or 0 for count in counts], _MOST_LAUNCHES)
 
 
 def _check_counters(body: CountersReply) -> None:

@@ -73,6 +73,7 @@ class _Beat(TypedDict):
 
 class Beat(_Beat, total=False):
     handlers: list[str]  # Those that the job has registered.
+    cuda: bool  # The job has started CUDA.
 
 
 class Dumped(AgentAccount, total=False):

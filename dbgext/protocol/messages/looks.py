@@ -46,6 +46,7 @@ class Status(_Status, total=False):
     pauses: list[Pause]
     exception: Raised | None
     attached: bool
+    cuda: bool  # The job has started CUDA, so `devices` may know something.
     exit_status: int | None
     exit_time: float | None
     path: str  # Of a dump.

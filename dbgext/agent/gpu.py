@@ -1,0 +1,63 @@
+"""Which GPU the rank computes on, and where its NCCL listens. Nothing here starts CUDA or makes a context."""
+
+import contextlib
+import ctypes
+import os
+import sys
+
+from dbgext.agent import settings, torch_api
+from dbgext.protocol.messages.common import Params
+from dbgext.protocol.messages.devices import GpuUse
+
+_DEFAULT_RAS_ADDRESS = "localhost:28028"
+_UNNAMED_BACKEND = "undefined"  # torch then takes NCCL for tensors on a GPU.
+
+
+def has_started_cuda() -> bool:
+    try:
+        return bool(sys.modules["torch.cuda"].is_initialized())
+    except (KeyError, AttributeError):  # Not imported, or only half.
+        return False
+
+
+def describe(_params: Params) -> GpuUse:
+    if not has_started_cuda():
+        return {"uuid": None, "ras_address": None}
+    return {"uuid": _uuid(), "ras_address": _ras_address()}
+
+
+def _uuid() -> str | None:
+    with contextlib.suppress(OSError, AttributeError):  # Not NVIDIA's driver.
+        if (device := _own_device(_devices_in_use())) is not None:
+            return str(sys.modules["torch.cuda"].get_device_properties(device).uuid)
+    return None
+
+
+def _devices_in_use() -> list[int]:
+    """Those on which the job has a context. The current device would not do: each thread has its own."""
+    driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    found = []
+    for device in range(sys.modules["torch.cuda"].device_count()):
+        flags, is_active = ctypes.c_uint(), ctypes.c_int()
+        driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(is_active))
+        if is_active.value:
+            found.append(device)
+    return found
+
+
+def _own_device(in_use: list[int]) -> int | None:
+    """None where that would be a guess, which could blame a rank for another's GPU."""
+    local_rank = settings.number(os.environ, "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+    if local_rank in in_use:
+        return local_rank
+    if len(in_use) > 1:  # Many jobs leave a stray context on the first device.
+        in_use = [device for device in in_use if device != 0]
+    return in_use[0] if len(in_use) == 1 else None
+
+
+def _ras_address() -> str | None:
+    backends = [torch_api.backend_name(group) for group in torch_api.groups().values()]
+    uses_nccl = any("nccl" in backend or backend == _UNNAMED_BACKEND for backend in backends)
+    if not uses_nccl or os.environ.get("NCCL_RAS_ENABLE") == "0":
+        return None
+    return os.environ.get("NCCL_RAS_ADDR") or _DEFAULT_RAS_ADDRESS
