@@ -1,6 +1,7 @@
 """Taking a snapshot: ask what each read-only verb would, the verdict's looks first, and keep the raw replies."""
 
 import contextlib
+import copy
 import json
 import os
 import time
@@ -11,6 +12,7 @@ from typing import cast
 from dbgext.analysis.verdict import judge
 from dbgext.gathering import diagnosis
 from dbgext.gathering.asking import Asker
+from dbgext.gathering.devices import read_devices
 from dbgext.gathering.readings import read_store
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption
@@ -66,6 +68,11 @@ class _Keeper(Asker):
         self.parts[name], self.replies[name] = part, kept
         return replies
 
+    def within(self, timeout: float) -> Asker:
+        hasty = copy.copy(self)  # It keeps its replies with ours.
+        hasty.timeout = timeout
+        return hasty
+
     def note(self, query: Query[Reply], ranks: list[int] | None) -> None:
         """Not every source has every handler. The reason is then saved instead."""
         with contextlib.suppress(DbgextError):
@@ -100,6 +107,8 @@ def save(path: str | os.PathLike[str], ask: Asker, ranks: list[int] | None, with
     is_tiny = len(ranks or range(look.world_size)) <= _MOST_RAW
     suspects = judgement.culprits[:_MOST_SUSPECTS] or [answer.rank for answer in look.answers[:1]]
 
+    if handlers.DEVICES.name not in record.parts:
+        read_devices(record, evidence.look, judgement.culprits)
     record.note(handlers.EARLIER_COUNTERS({}), detailed)
     counted = ask.clock.monotonic()
     record.note(_STATUS, ranks)
