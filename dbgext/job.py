@@ -20,7 +20,7 @@ from dbgext.frontends.options import (
     seconds,
     verb,
 )
-from dbgext.gathering import diagnosis, plan, plugins, readings, saving, windows
+from dbgext.gathering import devices, diagnosis, plan, plugins, readings, saving, windows
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.console import Console, who_am_i
@@ -87,7 +87,8 @@ class Job:
         """List each rank's host, pid, process state and progress."""
         replies = self._ask(handlers.STATUS({"last": 1}), ranks, timeout)
         look = read_look(replies, self._source.is_live)
-        return ranks_result(look, lacking(replies, world_size=len(look.rank)))
+        known = devices.read_listed_devices(self._asker(timeout), look, replies)
+        return ranks_result(look, lacking(replies, world_size=len(look.rank)), known)
 
     @verb
     def stacks(
