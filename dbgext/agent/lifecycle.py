@@ -5,12 +5,14 @@ import contextlib
 import functools
 import os
 from dataclasses import asdict
+from pathlib import Path
 
-from dbgext.agent import handlers, pauses, rank, settings, threads
+from dbgext.agent import forwarding, handlers, pauses, rank, settings, threads
 from dbgext.agent.identity import Identity
 from dbgext.agent.link import Link
 from dbgext.agent.notices import warn_once
-from dbgext.protocol import channel, procfs
+from dbgext.protocol import channel, procfs, secret
+from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.messages.channel import SidecarSetup
 
 _READY_WAIT_S = 10.0
@@ -38,6 +40,7 @@ def become_rank(number: int, world_size: int, rendezvous: str = "", confirmed: b
 
 
 def _start(number: int, world_size: int, rendezvous: str) -> rank.Rank:
+    _make_up_for_the_launcher()
     identity = Identity.of_this_process(number, world_size, rendezvous)
     process, options = identity.process(settings.get(settings.NAME)), identity.sidecar_options()
 
@@ -49,6 +52,26 @@ def _start(number: int, world_size: int, rendezvous: str) -> rank.Rank:
     link = Link(setup, handlers.find)
     _hook_process()
     return rank.Rank(process, link)
+
+
+def _make_up_for_the_launcher() -> None:
+    """A rank that has not been given all that `dbgext run` was must not allow more than the user has."""
+    if forwarding.are_options_lost():
+        _become_read_only("The options of `dbgext run` did not reach it", "Pass PYTHONPATH on whole")
+    elif (copy := settings.get(settings.TOKEN_COPY)) and not secret.token_from_environment():
+        try:
+            os.environ[secret.TOKEN] = os.fsdecode(secret.read_key(Path(copy)))
+        except (OSError, DbgextError):
+            _become_read_only(
+                f"{secret.TOKEN} did not reach it, and it cannot use the copy {copy}",
+                "It answers to this host's key file instead. Set the token on each host, or share DBGEXT_DIR",
+            )
+
+
+def _become_read_only(why: str, advice: str) -> None:
+    settings.given[settings.READ_ONLY] = "1"
+    settings.given[settings.POST_MORTEM] = "0"  # No console could come.
+    warn_once(f"{why}, so it is read-only. {advice}.")
 
 
 @functools.cache

@@ -6,7 +6,7 @@ Every Python process under `dbgext run` imports this, so the rest of the agent l
 import os
 import sys
 
-from dbgext.agent import own_imports, settings
+from dbgext.agent import forwarding, own_imports, settings
 from dbgext.agent.imports import after_import
 from dbgext.agent.notices import warn_once
 
@@ -21,6 +21,7 @@ def arm(name: str | None, bind: str | None, read_only: bool) -> None:
     try:
         if sys.platform != "linux":
             raise OSError("Ranks are supported on Linux only.")
+        forwarding.restore()
         settings.given.update({settings.NAME: name or "", settings.BIND: bind or ""})
         settings.given[settings.READ_ONLY] = "1" if read_only else ""
         after_import("torch.distributed", _watch_distributed)

@@ -59,6 +59,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="how long a breakpoint or --post-mortem waits for a console (default: 600)",
     )
+    parser.add_argument(
+        "--gpu-timing",
+        action="store_true",
+        help="have NCCL time its operations, so that a slow or stuck GPU can be named (sets TORCH_NCCL_ENABLE_TIMING)",
+    )
     parser.add_argument("--watch", action="store_true", help="report each hang on stderr, and save a snapshot of it")
     parser.add_argument("--on-hang", metavar="COMMAND", help=f"with --watch: {plan.ON_HANG_HELP}")
     parser.add_argument("--output", metavar="FOLDER", help=f"with --watch: {plan.OUTPUT_HELP}")
@@ -82,7 +87,9 @@ def _run(arguments: list[str]) -> int:
         raise DbgextError("--on-hang, --output and --after are for the watcher. Add --watch.")
     if given.after is not None and not 0 < given.after < 1e7:
         raise DbgextError("--after takes a number of seconds above 0.")
-    environment = run.job_environment(given.name, given.bind, given.read_only, given.post_mortem, given.hold)
+    environment = run.job_environment(
+        given.name, given.bind, given.read_only, given.post_mortem, given.hold, given.gpu_timing
+    )
     if given.watch:
         run.leave_watcher(plan.Plan(given.on_hang, given.output or ".", given.after).checked(), environment)
     run.run(command, environment)

@@ -1,11 +1,12 @@
 """Forgetting the jobs that ended long ago."""
 
 import contextlib
+import time
 
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import KEEP_ENDED_S, Process, Registry
-from dbgext.protocol.secret import load_secret
+from dbgext.protocol.secret import load_secret, token_copies
 from dbgext.protocol.survivors import ping_launches
 
 _KEEP_UNKNOWN_S = 90 * 86400
@@ -14,6 +15,10 @@ _MOST_PINGED = 8
 
 
 def prune(registry: Registry) -> None:
+    for copy in token_copies(registry.folder):
+        with contextlib.suppress(OSError):
+            if time.time() - copy.stat().st_mtime > KEEP_ENDED_S:
+                copy.unlink()
     doubtful: dict[str, list[Process]] = {}
     for job in registry.names():
         with contextlib.suppress(OSError, DbgextError):

@@ -11,13 +11,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
-from dbgext.agent import settings
+from dbgext.agent import forwarding, settings
 from dbgext.gathering.plan import Assignment, Plan
 from dbgext.launching.pruning import prune
 from dbgext.protocol import procfs
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import Registry, check_name
-from dbgext.protocol.secret import state_folder, token_from_environment
+from dbgext.protocol.secret import keep_copy, state_folder, token_from_environment
 
 _BOOT = Path(__file__).parent.parent / "agent" / "boot"
 _OF_A_RANK = (settings.OWNER, settings.IN_GROUP)  # A job that a rank starts with `dbgext run` is a job of its own.
@@ -38,12 +38,13 @@ def job_environment(
     read_only: bool = False,
     post_mortem: bool = False,
     hold: float = settings.DEFAULT_HOLD_S,
+    gpu_timing: bool = False,
 ) -> dict[str, str]:
-    token_from_environment()  # Refuse a short one now, and not on every rank.
+    token = token_from_environment()  # Refuse a short one now, and not on every rank.
     if post_mortem and read_only:
         raise DbgextError("--post-mortem holds a rank for a console, which --read-only refuses. Drop one of them.")
+    is_folder_chosen = os.environ.get(settings.FOLDER) or os.environ.get("XDG_STATE_HOME")
     chosen = {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")])),
         settings.LAUNCH: os.urandom(8).hex(),
         settings.NAME: None if name is None else check_name(name),
         settings.BIND: bind,
@@ -52,11 +53,17 @@ def job_environment(
         settings.HOLD: str(hold),
         settings.PY_SPY: os.environ.get(settings.PY_SPY)
         or shutil.which("py-spy", path=os.path.dirname(sys.executable)),
-        # Ranks may change their working folder.
-        "DBGEXT_DIR": str(state_folder()) if os.environ.get("DBGEXT_DIR") else None,
+        settings.FOLDER: str(state_folder()) if is_folder_chosen else None,  # Ranks may change their working folder.
+        settings.TOKEN_COPY: str(keep_copy(token, state_folder())) if token else None,
     }
+    # An option that is not given may be inherited, as from an outer `dbgext run`.
+    options = {variable: value or os.environ.get(variable) for variable, value in chosen.items()}
+    variables = {variable: value for variable, value in options.items() if value}
+    if gpu_timing:
+        variables[settings.GPU_TIMING] = "1"
+    path = [str(_BOOT), forwarding.path_entry(variables), os.environ.get("PYTHONPATH")]
     inherited = {variable: value for variable, value in os.environ.items() if variable not in _OF_A_RANK}
-    return inherited | {variable: value for variable, value in chosen.items() if value}
+    return inherited | variables | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
 
 
 def leave_watcher(plan: Plan, environment: dict[str, str]) -> None:

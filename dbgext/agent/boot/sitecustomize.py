@@ -7,6 +7,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_OPTIONS = "/dbgext-options/"  # The entry of PYTHONPATH that forwarding.py reads.
 
 
 def _arm() -> None:
@@ -34,7 +35,7 @@ def _run_the_users_own() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE and not entry.startswith(_OPTIONS)]
 try:
     _run_the_users_own()
 finally:
