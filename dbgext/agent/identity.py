@@ -86,8 +86,16 @@ class Identity:
 
     def has_one_host(self) -> bool:
         """Never by resolving a name: on many clusters a node's own name resolves to loopback."""
-        local_size = self._number("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
-        return is_loopback(self.master()[0]) or self.world_size in (1, local_size) or self._number("SLURM_NNODES") == 1
+        if is_loopback(self.master()[0]):
+            return True
+        if local_size := self._number("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
+            return self.world_size in (1, local_size)
+        # Slurm's counts are those of one srun, and a job may have one for each node. Its world size is then a guess.
+        has_several_nodes = any(mark in self.environ.get("SLURM_JOB_NODELIST", "") for mark in ",[")
+        if has_several_nodes:
+            return False
+        tasks_here = self._number("SLURM_NTASKS") if self._number("SLURM_NNODES") == 1 else None
+        return self.world_size in (1, tasks_here)
 
     def _number(self, *variables: str) -> int | None:
         return settings.number(self.environ, *variables)
