@@ -9,7 +9,7 @@ import threading
 from types import FrameType, TracebackType
 
 from dbgext.agent import threads
-from dbgext.agent.atomic import undisturbed
+from dbgext.agent.atomic import has_gil, undisturbed
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.places import Owner, innermost_own, owner_of
 
@@ -18,8 +18,13 @@ Stack = list[tuple[FrameType, int]]  # Frames and their lines, outermost first.
 # What runs below one of these files is dbgext's own doing, whoever wrote it.
 _INTRUDERS = {os.path.join(os.path.dirname(__file__), name) for name in ("debugger.py", "mainthread.py", "console.py")}
 _PAUSE = "_pause_for_console"
+_NO_GIL = "it runs without the GIL, so its threads cannot be read safely (start the job with PYTHON_GIL=1)"
 
 crashed_stacks: dict[int, Stack] = {}  # By thread: where a rank that is held after an exception raised it.
+
+
+class NoGilError(DbgextError):
+    pass
 
 
 def outwards_from(frame: FrameType | None) -> list[FrameType]:
@@ -71,10 +76,17 @@ def training_thread_id() -> int:
     main = main_thread_id()
     if main in crashed_stacks or runs_users_code(top_frame(main)):
         return main
-    return next((ident for ident, (_, frame) in job_threads().items() if runs_users_code(frame)), main)
+    try:
+        others = job_threads()
+    except NoGilError:
+        return main
+    return next((ident for ident, (_, frame) in others.items() if runs_users_code(frame)), main)
 
 
 def _top_frames() -> dict[int, FrameType]:
+    """The only way to the frames of a thread that runs."""
+    if not has_gil():
+        raise NoGilError(_NO_GIL)
     found: dict[int, FrameType] = undisturbed(sys._current_frames)[0]
     if threads.is_ours(threading.get_ident()):
         del found[threading.get_ident()]  # A frame that holds itself would pin the job's until the next collection.
@@ -93,10 +105,14 @@ def job_threads() -> dict[int, tuple[str, FrameType]]:
 
 
 def top_frame(ident: int) -> FrameType | None:
-    return _top_frames().get(ident)
+    """None if the thread runs no Python code, or cannot be read."""
+    try:
+        return _top_frames().get(ident)
+    except NoGilError:
+        return None
 
 
 def thread_stack(ident: int) -> Stack:
-    if stack := crashed_stacks.get(ident) or stack_of(top_frame(ident)):
+    if stack := crashed_stacks.get(ident) or stack_of(_top_frames().get(ident)):
         return stack
     raise DbgextError("the thread runs no Python code at the moment")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType, SimpleNamespace, TracebackType
 from typing import Any
 
-from dbgext.agent import consoles, frames, patching, rank, settings, stacks, torch_names, values
+from dbgext.agent import consoles, frames, patching, rank, settings, stacks, threads, torch_names, values
 from dbgext.agent.notices import notice, warn_once
 from dbgext.protocol import channel
 from dbgext.protocol.consoles import Mode
@@ -92,7 +92,7 @@ def _breakpoint(*args: Any, **kwargs: Any) -> Any:
 def _at_breakpoint(frame: FrameType) -> None:
     stack = frames.stack_of(frame)
     # In code that a console or an eval runs, the stack ends short of the frame, or the thread is ours.
-    if not stack or stack[-1][0] is not frame or threading.get_ident() not in frames.job_threads():
+    if not stack or stack[-1][0] is not frame or threads.is_ours(threading.get_ident()):
         return
     # Of torch.distributed.breakpoint, the caller counts.
     places = [(each.f_code.co_filename, line) for each, line in reversed(stack)]

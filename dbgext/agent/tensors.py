@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from dbgext.agent import torch_names as names
-from dbgext.agent.atomic import call, undisturbed
+from dbgext.agent.atomic import call, has_gil, undisturbed
 
 _CHUNK_BYTES = 4 << 20  # The job waits for the GIL meanwhile.
 _LEAST_SPAN = 1 << 20  # Elements that a view may span, however few it has.
@@ -37,6 +37,8 @@ def plain_data(tensor: Any, most: int) -> Any | None:
 
 def _copy(tensor: Any, span: int, storage_size: int) -> Any | None:
     """Operators let go of the GIL, and FSDP could free the storage under them. None if it has done so meanwhile."""
+    if not has_gil():
+        return None
     move = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(("memmove", ctypes.pythonapi))
     storage, copy = tensor.untyped_storage(), sys.modules["torch"].empty(span, dtype=tensor.dtype, device="cpu")
     address, length = storage.data_ptr(), span * tensor.element_size()
