@@ -33,7 +33,7 @@ def surround(module: object, name: str, around: Around) -> None:
 
     make_opaque(surrounded)
     # Under each of its names: pickle checks that a function is the one in the module that defines it.
-    for holder in (module, sys.modules.get(original.__module__), sys.modules["torch.distributed"]):
+    for holder in (module, sys.modules.get(original.__module__), sys.modules.get("torch.distributed")):
         if getattr(holder, name, None) is original:
             setattr(holder, name, surrounded)
 

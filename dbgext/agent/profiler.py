@@ -16,7 +16,7 @@ from collections import deque
 from types import FrameType
 from typing import Any
 
-from dbgext.agent import calls, frames, mainthread, patching, rank
+from dbgext.agent import calls, captures, frames, mainthread, patching, rank
 from dbgext.agent import torch_profiler_api as api
 from dbgext.agent.threads import start_thread
 from dbgext.protocol import channel, procfs
@@ -34,6 +34,7 @@ _LAST_DRAIN_S = 5.0
 _LONGEST_RETRY_S = 30.0
 _MAX_GROWTH_BYTES = 128 << 20  # Of raw records. Stopping turns them into objects several times their size.
 _USERS_PROFILER = "the job's own profiler is running, and two at once would crash it. Try again when it has stopped"
+_CAPTURING = "it is capturing a CUDA graph, which a profiler could abort. Try again when that has ended"
 
 _one_at_a_time = threading.Lock()
 _window: "_Window | None" = None
@@ -64,8 +65,12 @@ class _Window:
         mainthread.cancel(self._start)
         if self._is_claimed.acquire(blocking=False):
             self.problem = (
-                f"its main thread stayed in one call for {duration(patience)}, so it is hung or in a long step. "
-                "Try `diagnose`, or a longer --timeout"
+                _CAPTURING
+                if captures.is_under_way()
+                else (
+                    f"its main thread stayed in one call for {duration(patience)}, so it is hung or in a long step. "
+                    "Try `diagnose`, or a longer --timeout"
+                )
             )
             self.stopped.set()
             self.started.set()
@@ -95,7 +100,8 @@ class _Window:
             elif self.stacks and sys.getprofile():
                 self.problem = "--stacks would displace the Python profiler that the job runs. Leave it out"
             else:
-                self.profiler = api.start(self.shapes, self.memory, self.stacks)
+                device, self.notes = api.choose_device()
+                self.profiler = api.start(device, self.shapes, self.memory, self.stacks)
                 self.times.append(time.time())
         except Exception as error:
             self.problem = f"torch's profiler did not start: {error}"
@@ -161,6 +167,8 @@ class _Window:
 
 def _is_delicate(frame: FrameType | None) -> bool:
     """Pending calls run just after a native call returns: between an operation's start and our note of it."""
+    if captures.is_under_way():  # CUPTI synchronises the device as it stops, which would abort the capture.
+        return True
     file = frame.f_code.co_filename if frame else ""
     return api.is_in_backward() or owner_of(file) == Owner.DBGEXT or api.is_entering_scope(frame)
 

@@ -27,6 +27,7 @@ def arm(name: str | None, bind: str | None, read_only: bool) -> None:
         after_import("torch.distributed", _watch_distributed)
         after_import("torch.multiprocessing.spawn", _watch_spawn)
         after_import("torch.autograd.profiler", _watch_profilers)
+        after_import("torch.cuda.graphs", _watch_captures)
         if settings.looks_like_a_rank():
             _start_from_environment()
     except Exception as error:
@@ -59,6 +60,13 @@ def _watch_profilers(module: object) -> None:
     from dbgext.agent import torch_profiler_api
 
     torch_profiler_api.watch_users_profilers(module)
+
+
+def _watch_captures(module: object) -> None:
+    _load_agent()
+    from dbgext.agent import captures
+
+    captures.watch(module)
 
 
 def _watch_spawn(_module: object) -> None:

@@ -4,8 +4,9 @@ import threading
 import time
 from datetime import timedelta
 
-from dbgext.agent import calls, torch_api, torch_names
+from dbgext.agent import calls, captures, torch_api, torch_names
 from dbgext.protocol.messages.code import HoldParams, HoldReply
+from dbgext.protocol.recorder import TorchEntry
 
 HELD_TIMEOUT_S = 12 * 3600
 
@@ -75,10 +76,13 @@ def usual_timeouts() -> dict[str, float]:
 
 def _seconds_left() -> float | None:
     usual = usual_timeouts()
+    with captures.none_beginning():
+        recorders = torch_api.entries_by_recorder(with_devices=not captures.is_under_way())
     deadlines = [
         entry["time_created_ns"] / 1e9 + entry["timeout_ms"] / 1e3
-        for entry in torch_api.active_entries()
-        if entry["time_created_ns"] / 1e9 < _held_since and not entry["retired"]
+        for entries in recorders
+        for entry in _in_flight(entries)
+        if entry["time_created_ns"] / 1e9 < _held_since
     ]
     deadlines += [
         transfer["waited"] + usual[transfer["group"]]
@@ -86,3 +90,14 @@ def _seconds_left() -> float | None:
         if transfer["waited"] and transfer["waited"] < _held_since and transfer["group"] in usual
     ]
     return min(deadlines) - time.time() if deadlines else None
+
+
+def _in_flight(entries: list[TorchEntry]) -> list[TorchEntry]:
+    """The entries inside a coalesced operation never end. The closing one has their numbers, and speaks for them."""
+    closers = {_numbers(entry): entry for entry in entries if entry["profiling_name"].endswith("coalesced")}
+    outer = [entry for entry in entries if closers.get(_numbers(entry), entry) is entry]
+    return [entry for entry in outer if not entry["retired"] and entry["state"] != "completed"]
+
+
+def _numbers(entry: TorchEntry) -> tuple[str, int, int]:
+    return entry["process_group"][0], entry["collective_seq_id"], entry["p2p_seq_id"]

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from dbgext.agent import captures
 from dbgext.agent import torch_names as names
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.recorder import TorchEntry
@@ -147,15 +148,17 @@ def is_hooked(backend: str) -> bool:
 def dump_recorders(with_devices: bool) -> list[bytes]:
     """A pickle for each recorder, gloo's first. Not before the first group: a dump would freeze its size."""
     others = _other_dumps(names.DUMP, names.DEVICE_DUMPS) if with_devices else []
-    with _dump_lock, _no_lazy_inductor():
+    with _dump_lock, _no_lazy_inductor(), captures.none_beginning():
+        if others and captures.is_under_way():
+            raise DbgextError("it is capturing a CUDA graph, which reading its recorder could abort")
         return [dump() for dump in (names.DUMP.get(), *others)]
 
 
-def active_entries() -> list[TorchEntry]:
+def entries_by_recorder(with_devices: bool) -> list[list[TorchEntry]]:
     if not is_initialised():
         return []
-    dumps = names.DUMP_AS_JSON.get(), *_other_dumps(names.DUMP_AS_JSON, names.DEVICE_DUMPS_AS_JSON)
-    return [entry for dump in dumps for entry in json.loads(dump(onlyActive=True)).get("entries", [])]
+    others = _other_dumps(names.DUMP_AS_JSON, names.DEVICE_DUMPS_AS_JSON) if with_devices else []
+    return [json.loads(dump()).get("entries", []) for dump in (names.DUMP_AS_JSON.get(), *others)]
 
 
 def _other_dumps(general: names.Name, by_library: dict[str, names.Name]) -> list[Any]:

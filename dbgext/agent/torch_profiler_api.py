@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import sys
 import threading
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from dbgext.agent import patching, torch_api
+from dbgext.agent import captures, patching, torch_api
 from dbgext.agent import torch_names as names
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.messages.measurements import WaitCounter
@@ -99,10 +100,25 @@ def set_recording(is_on: bool) -> None:
     names.ENABLE_RECORDING.get()(is_on)
 
 
-def start(shapes: bool, memory: bool, stacks: bool) -> Any:
-    """torch.profiler's own engine. Its front end would import the compiler into the job, for seconds."""
+def choose_device() -> tuple[str | None, list[str]]:
+    """The kind of device to trace, and what the user must know of that.
+
+    CUPTI stays attached after a profile unless TEARDOWN_CUPTI is 1, and detaching it can crash a job with CUDA graphs.
+    So dbgext never sets that, and keeps away from CUPTI where the job has both.
+    """
     torch = sys.modules["torch"]
     device = next((name for name in ("cuda", "xpu") if getattr(torch, name).is_initialized()), None)
+    if device != "cuda" or torch.version.hip:
+        return device, []
+    if os.environ.get("TEARDOWN_CUPTI") != "1":
+        return device, ["CUPTI stays attached until the rank ends, which may slow its kernel launches"]
+    if captures.has_begun_one():
+        return None, ["the GPU is left out, since TEARDOWN_CUPTI=1 can crash a job that has CUDA graphs"]
+    return device, []
+
+
+def start(device: str | None, shapes: bool, memory: bool, stacks: bool) -> Any:
+    """torch.profiler's own engine. Its front end would import the compiler into the job, for seconds."""
     profiler = _module().profile(
         use_kineto=True, use_device=device, record_shapes=shapes, profile_memory=memory, with_stack=stacks
     )
