@@ -22,6 +22,7 @@ from dbgext.protocol.messages.peers import Kinds
 from dbgext.protocol.ranksets import pack_members, select_ranks
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.wire import format_message
+from dbgext.sources import debug_recorders
 from dbgext.sources.base import replies_to
 from dbgext.sources.checking import checked
 from dbgext.sources.debug_stacks import Outcomes, read_stacks, text_of, why_not
@@ -73,7 +74,7 @@ class DebugServerSource:
             ) from None
         self._resolved: dict[str, list[str]] = {}
         self._last_moved: dict[int, tuple[int, float]] = {}
-        self._has_nccl = True
+        self._recorders = debug_recorders.Recorders()
 
     def first_sidecar(self, timeout: float) -> tuple[str, int] | None:
         """The first URL's endpoint, if dbgext's sidecar is what listens there."""
@@ -146,10 +147,13 @@ class DebugServerSource:
     def _look(
         self, handler: str, params: LookParams, ranks: list[int], timeout: float, progress: Progress | None
     ) -> Replies[LookReply]:
-        if handler == handlers.STATUS.name and self._last_moved:
+        is_poll = handler == handlers.STATUS.name and bool(self._last_moved)
+        if is_poll:
             time.sleep(_STATUS_PACE_S)
         bodies: dict[int, LookReply] = {rank: {"status": {"state": "running"}, "problems": {}} for rank in ranks}
-        silent = {} if handler == handlers.STACKS.name else self._add_all_recorders(bodies, params, timeout, progress)
+        silent: dict[int, Failure] = {}
+        if handler != handlers.STACKS.name:
+            silent = self._add_all_recorders(bodies, params, timeout, progress, is_poll)
         if handler in (handlers.STACKS.name, handlers.LOOK.name):
             urls = {rank: self._urls[rank] for rank in ranks if rank not in silent}
             post = functools.partial(self._post, progress=progress)
@@ -170,28 +174,28 @@ class DebugServerSource:
         return Replies(self._answers(bodies), dict(silent.items()), unheard=len(silent), likeness=likeness)
 
     def _add_all_recorders(
-        self, bodies: dict[int, LookReply], params: LookParams, timeout: float, progress: Progress | None
+        self, bodies: dict[int, LookReply], params: LookParams, timeout: float, progress: Progress | None, is_poll: bool
     ) -> dict[int, Failure]:
         """The recorder's handler needs no GIL, so it also tells who is silent altogether."""
-        first = self._post(bodies, "fr_trace_json", timeout, progress)
+        first = self._post(bodies, debug_recorders.DEFAULT, timeout, progress)
         silent = {rank: why_not(outcome) for rank, outcome in first.items() if getattr(outcome, "status", 0) != 200}
-        there = [rank for rank in bodies if rank not in silent]
-        on_device = self._post(there, "dump_nccl_trace_json", timeout) if self._has_nccl else {}
-        self._has_nccl &= not on_device or any(getattr(outcome, "status", 0) != 404 for outcome in on_device.values())
-        for rank in there:
-            self._add_recorders(rank, bodies[rank], [first[rank], on_device.get(rank)], params)
+        there = {rank: outcome for rank, outcome in first.items() if rank not in silent}
+        for rank, found in self._recorders.read(self._post, there, timeout, is_poll).items():
+            self._add_recorders(rank, bodies[rank], found, params)
         return silent
 
-    def _add_recorders(
-        self, rank: int, body: LookReply, outcomes: list[Response | Failure | None], params: LookParams
-    ) -> None:
+    def _add_recorders(self, rank: int, body: LookReply, found: debug_recorders.RankDumps, params: LookParams) -> None:
         try:
-            dumps = [json.loads(text) for text in map(text_of, filter(None, outcomes)) if text]
+            if found.is_unreadable:
+                raise ValueError
+            dumps = found.dumps
             times = sorted(entry["time_created_ns"] / 1e9 for dump in dumps for entry in dump.get("entries", []))
             recorders = [recorder.compact(dump, params.get("last"), bool(params.get("raw"))) for dump in dumps]
-        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        except debug_recorders.UNREADABLE:
             body["problems"]["communication"] = "its reply is no recorder dump"
             return
+        if found.lacks_entries:
+            times = []  # The other recorders' alone would show pauses that are none.
         issued = sum(max(counters[0], 0) for recorded in recorders for counters in recorded["pg_status"].values())
         if self._last_moved.get(rank, (None,))[0] != issued:
             self._last_moved[rank] = issued, time.monotonic()
