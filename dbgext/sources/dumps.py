@@ -1,4 +1,4 @@
-"""A folder or glob of FlightRecorder dumps."""
+"""A folder or glob of FlightRecorder dumps, and of the stacks that torch's debug server leaves beside them."""
 
 import contextlib
 import glob
@@ -17,6 +17,7 @@ from dbgext.protocol.messages.communication import Recorded
 from dbgext.protocol.messages.looks import LookParams, LookReply
 from dbgext.protocol.ranksets import select_ranks
 from dbgext.protocol.replies import Answer, Replies
+from dbgext.sources import periodic_stacks
 from dbgext.sources.base import replies_to
 from dbgext.sources.dump_files import rank_of
 from dbgext.sources.dump_pool import read_dumps
@@ -33,8 +34,9 @@ class DumpSource:
         self.name = target
         roots = [target] if os.path.exists(target) else sorted(glob.glob(target, recursive=True))
         self._paths = list(dict.fromkeys(path.absolute() for root in roots for path in _files_in(Path(root))))
+        self._stack_paths = list(filter(periodic_stacks.is_stack_file, self._paths))
         self._paths = [path for path in self._paths if not _STRAY.search(path.name)]
-        if not self._paths:
+        if not self._paths and not self._stack_paths:
             raise DbgextError(f"There are no files in {target}. Give the folder that holds the job's recorder dumps.")
 
     def ask(
@@ -43,6 +45,8 @@ class DumpSource:
         if query.name == handlers.PROFILE.name:
             return replies_to(query, list_traces(self._paths, ranks, self.name))
         params = handlers.look_params(query)
+        if params is not None and query.name == handlers.STACKS.name and self._stack_paths:
+            return replies_to(query, self._stacks(params, ranks))
         if params is None or query.name == handlers.STACKS.name:
             raise DbgextError(
                 "That needs a live job. Dumps give `ranks`, `collectives`, `heatmap` and `diagnose`, traces `profile`."
@@ -54,8 +58,10 @@ class DumpSource:
             damaged = next((f" {why}." for why in replies.failures.values()), "")
             raise DbgextError(
                 f"No recorder dump can be read in {self.name}.{damaged} Dumps have names like nccl_trace_rank_0."
-                " Profiler traces are for `profile`."
+                " Profiler traces are for `profile`, and the debug server's stacks_*.txt for `stacks`."
             )
+        if query.name == handlers.LOOK.name:
+            self._add_stacks(replies)
         replies.world_size = max(answer.rank for answer in replies.answers) + 1
         while replies.world_size in replies.failures:
             replies.world_size += 1
@@ -65,6 +71,32 @@ class DumpSource:
             replies.failures = {rank: why for rank, why in replies.failures.items() if rank in wanted}
             replies.unheard = sum(answer.body["status"]["state"] == "not_asked" for answer in replies.answers)
         return replies_to(query, replies)
+
+    def _stacks(self, params: LookParams, ranks: list[int] | None) -> Replies[LookReply]:
+        if params.get("native") or params.get("children") or params.get("locals"):
+            raise DbgextError("That needs a live job. The debug server's files hold only the ranks' Python frames.")
+        if not (file := periodic_stacks.read_newest(self._stack_paths)):
+            raise DbgextError(f"None of the files stacks_*.txt in {self.name} holds a rank's stacks.")
+        world_size = max([*file.stacks, *file.failures]) + 1
+        wanted = select_ranks(ranks, range(world_size), self.name)
+        replies: Replies[LookReply] = Replies(world_size=world_size, selected=None if ranks is None else wanted)
+        for rank in sorted(wanted & file.stacks.keys()):
+            body: LookReply = {"status": {"state": "dumped"}, "stacks": file.stacks[rank]}
+            replies.answers.append(Answer(rank, "", None, body))
+        replies.failures |= {rank: why for rank, why in file.failures.items() if rank in wanted}
+        return replies
+
+    def _add_stacks(self, replies: Replies[LookReply]) -> None:
+        """Only where the rank has issued nothing since they were taken: it no longer stands where an older one says."""
+        if not (file := periodic_stacks.read_newest(self._stack_paths)):
+            return
+        for answer in replies.answers:
+            communication = answer.body.get("communication")
+            if not communication or answer.rank not in file.stacks:
+                continue
+            issued_ns = [created for recorded in communication["recorders"] for created in recorded["created_ns"]]
+            if max(issued_ns, default=0) / 1e9 < file.time:
+                answer.body["stacks"] = file.stacks[answer.rank]
 
     @without_collector
     def _read_all(self, params: LookParams, progress: Progress | None) -> Replies[LookReply]:
