@@ -6,7 +6,7 @@ Every Python process under `dbgext run` imports this, so the rest of the agent l
 import os
 import sys
 
-from dbgext.agent import own_imports, settings
+from dbgext.agent import forwarding, own_imports, settings
 from dbgext.agent.imports import after_import
 from dbgext.agent.notices import warn_once
 
@@ -21,11 +21,13 @@ def arm(name: str | None, bind: str | None, read_only: bool) -> None:
     try:
         if sys.platform != "linux":
             raise OSError("Ranks are supported on Linux only.")
+        forwarding.restore()
         settings.given.update({settings.NAME: name or "", settings.BIND: bind or ""})
         settings.given[settings.READ_ONLY] = "1" if read_only else ""
         after_import("torch.distributed", _watch_distributed)
         after_import("torch.multiprocessing.spawn", _watch_spawn)
         after_import("torch.autograd.profiler", _watch_profilers)
+        after_import("torch.cuda.graphs", _watch_captures)
         if settings.looks_like_a_rank():
             _start_from_environment()
     except Exception as error:
@@ -58,6 +60,13 @@ def _watch_profilers(module: object) -> None:
     from dbgext.agent import torch_profiler_api
 
     torch_profiler_api.watch_users_profilers(module)
+
+
+def _watch_captures(module: object) -> None:
+    _load_agent()
+    from dbgext.agent import captures
+
+    captures.watch(module)
 
 
 def _watch_spawn(_module: object) -> None:
