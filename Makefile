@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_EXTENSION := cd labextension && npm run --silent lint && PATH="$(CURDIR)/$(BIN):$$PATH" npm run --silent build
 
-.PHONY: install demo lab extension check-extension check test zoo recordings test-launchers fuzz lint bench
+.PHONY: install emulator demo demo-nccl lab extension check-extension check test zoo recordings test-launchers fuzz lint bench
 
 install: .venv/installed
 
@@ -15,6 +15,17 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/ipython --quick --colors=nocolor notebooks/demo.ipy
+
+# torch's CUDA build on emulated GPUs: 5.5 GB. It needs g++.
+emulator: .venv-nccl/installed
+
+.venv-nccl/installed: emulator/setup
+	emulator/setup .venv-nccl .
+	emulator/emulate .venv-nccl true
+	touch $@
+
+demo-nccl: install emulator
+	$(BIN)/python -m tests.live_zoo --show nccl/loader_stuck
 
 lab: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks
@@ -50,10 +61,10 @@ check: lint
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal
 
-zoo: install
+zoo: install emulator
 	$(BIN)/python -m tests.live_zoo
 
-recordings: install
+recordings: install emulator
 	$(BIN)/python -m tests.recordings
 
 # Needs root, and Debian's slurm-wlm, munge and openmpi-bin.

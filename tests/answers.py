@@ -6,58 +6,88 @@ from pathlib import Path
 
 from tests.harness import TESTS
 
+_HEALTHY = {"state": "healthy", "culprits": [], "cause": None, "no_findings": True, "line": None}
+
 
 @dataclass(frozen=True)
 class ZooJob:
     script: Path
     truth: dict
+    is_twin: bool = False  # The same script, told to leave out its fault.
 
     @property
     def name(self):
-        return f"{self.script.parent.name}/{self.script.stem}"
+        return f"{self.script.parent.name}/{self.script.stem}{'_twin' * self.is_twin}"
 
     @property
     def expected(self):
         return {key: self.truth[key] for key in ("state", "culprits", "cause")}
 
+    @property
+    def may_be_named(self):
+        return {*self.truth["culprits"], *self.truth.get("may_also_name", [])}
+
     def start(self, jobs):
-        """Those of `zoo` start under torchrun. The rest are forked, which is quicker."""
-        source = self.script.read_text()
+        """Those of `zoo` and `nccl` start under torchrun. The rest are forked, which is quicker."""
+        source, folder = self.script.read_text(), self.script.parent.name
         preload = {"PRELOAD": "torch._dynamo"} if "device_mesh" in source or "pipelining" in source else {}
-        is_of_zoo = self.script.parent.name == "zoo"
-        return jobs.start(self.script, self.truth["nproc"], torchrun=is_of_zoo, env=preload).wait_for_log("READY")
+        running = jobs.start(
+            self.script,
+            self.truth["nproc"],
+            torchrun=folder in ("zoo", "nccl"),
+            env=preload | self.truth.get("env", {}),
+            arguments=["healthy"] * self.is_twin,
+            emulated=folder.startswith("nccl"),
+        )
+        return running.wait_for_log("READY", timeout=180)
+
+    def is_answered_by(self, verdict):
+        culprits = set(verdict.culprits)
+        are_named = set(self.truth["culprits"]) <= culprits <= self.may_be_named
+        return are_named and (verdict.state, verdict.cause) == (self.truth["state"], self.truth["cause"])
 
     def check_on_the_way(self, verdict):
         """Before a fault has lasted, it accuses nobody else. A healthy job is healthy from the start."""
-        assert set(verdict.culprits) <= set(self.truth["culprits"]), verdict.summary
+        assert set(verdict.culprits) <= self.may_be_named, verdict.summary
         if self.truth["state"] == "healthy":
-            assert answer(verdict) == self.expected, verdict.summary
+            assert self.is_answered_by(verdict), verdict.summary
 
     def check(self, verdict):
-        assert answer(verdict) == self.expected, verdict.summary
-        assert {place["rank"] for place in verdict.where} <= set(self.truth["culprits"]), verdict.where
+        assert self.is_answered_by(verdict), verdict.summary
+        assert verdict.suspects == self.truth.get("suspects", []), str(verdict)
+        assert {place["rank"] for place in verdict.where} <= self.may_be_named, verdict.where
         assert self.truth.get("says", "") in str(verdict), str(verdict)
-        lines = {place["line"] for place in verdict.where if Path(place["file"]).name == self.script.name}
+        assert not (self.truth.get("no_findings") and verdict.findings), verdict.findings
+        lines = [place["line"] for place in verdict.where if Path(place["file"]).name == self.script.name]
         if self.truth.get("line"):
             assert self.truth["line"] in lines, verdict.where
-            assert {place["rank"] for place in verdict.where} == set(self.truth["culprits"]), verdict.where
-        elif "line" not in self.truth:  # Its source marks them.
-            source = self.script.read_text().splitlines()
-            marked = {number for number, line in enumerate(source, 1) if line.endswith("# culprit")}
-            assert {place["line"] for place in verdict.where} == marked, verdict.where
-            assert marked or self.script.stem == "recurring_checkpoint" or not verdict.findings, verdict.findings
+            assert {place["rank"] for place in verdict.where} == set(verdict.culprits), verdict.where
+        elif "line" not in self.truth:
+            self._check_marked_lines(verdict, lines)
+
+    def _check_marked_lines(self, verdict, lines):
+        """`# culprit` is on the lines to look at, and `# then` on those to which a culprit has gone on."""
+        source = list(enumerate(self.script.read_text().splitlines(), 1))
+        marked, later = ({n for n, line in source if line.endswith(mark)} for mark in ("# culprit", "# then"))
+        assert set(lines) == marked | later, verdict.where
+        assert not lines or lines[0] in marked, verdict.where
+        is_quiet = self.truth["state"] != "healthy" or self.script.stem == "recurring_checkpoint"
+        assert is_quiet or not verdict.findings, verdict.findings
 
 
 def answer(verdict):
     return {"state": verdict.state, "culprits": verdict.culprits, "cause": verdict.cause}
 
 
-ZOO = {
-    job.name: job
-    for folder in (TESTS / "zoo", TESTS / "faults")
-    for name, truth in json.loads((folder / "truth.json").read_text()).items()
-    for job in [ZooJob(folder / f"{name}.py", truth)]
-}
+def _jobs_in(folder):
+    for name, truth in json.loads((folder / "truth.json").read_text()).items():
+        script = folder / f"{name}.py"
+        yield ZooJob(script, truth)
+        if "is_broken" in script.read_text():
+            yield ZooJob(script, {"nproc": truth["nproc"], "env": truth.get("env", {})} | _HEALTHY, is_twin=True)
+
+
+ZOO = {job.name: job for folder in ("zoo", "faults", "nccl", "nccl_faults") for job in _jobs_in(TESTS / folder)}
 
 
 def chosen(words):

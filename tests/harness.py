@@ -22,6 +22,8 @@ ROOT = TESTS.parent
 SHARED = ROOT.parent / "shared"
 DBGEXT = [sys.executable, "-m", "dbgext"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+EMULATOR_VENV = ROOT / ".venv-nccl"
+EMULATE = [ROOT / "emulator/emulate", EMULATOR_VENV]
 JOB_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONUNBUFFERED": "1"}
 PREAMBLE = "import os, sys, time\nimport torch\nimport torch.distributed as dist\n"
 
@@ -114,14 +116,23 @@ class Jobs:
         path.write_text(textwrap.dedent(source))
         return path
 
-    def start(self, script, nproc=2, *, torchrun=False, options=(), env=None, name=None, arguments=()):
-        """`script` is a path, or source that follows the usual imports."""
+    def start(self, script, nproc=2, *, torchrun=False, options=(), env=None, name=None, arguments=(), emulated=False):
+        """`script` is a path, or source that follows the usual imports. `emulated` gives it GPUs."""
         if isinstance(script, str):
             script = self.write(PREAMBLE + textwrap.dedent(script), f"train{len(self._started) or ''}.py")
-        launcher = [*TORCHRUN, "--nproc-per-node"] if torchrun else [sys.executable, TESTS / "fork_launcher.py"]
+        python = "python" if emulated else sys.executable
+        launcher = [python, *TORCHRUN[1:], "--nproc-per-node"] if torchrun else [python, TESTS / "fork_launcher.py"]
         name = name or f"job{len(self._started)}"
         command = [*self.dbgext, "run", "--name", name, *options, "--", *launcher, nproc, script, *arguments]
+        if emulated:
+            command, env = [*EMULATE, python, *command[1:]], self.for_emulator() | (env or {})
         return self.spawn(command, env=env, name=name, script=script)
+
+    def for_emulator(self):
+        """Variables for a job on emulated GPUs. Its sidecars ask no RAS port but one of ours, where nothing listens."""
+        need((EMULATOR_VENV / "installed").exists(), "the emulator: run `make emulator`")
+        (folder := self.folder / f"emulator{len(self._started)}").mkdir()
+        return {"EMULATOR_DIR": str(folder), "NCCL_RAS_ADDR": f"127.0.0.1:{self.port()}"}
 
     def spawn(self, command, *, env=None, name=None, script=None, **popen):
         log = self.folder / f"log{len(self._started)}"

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from dbgext.sources import survey
 from dbgext.views import terminal
-from tests.answers import answer, chosen
+from tests.answers import chosen
 from tests.harness import jobs_in
 
 WATCH_S = 4.5  # Over twice the shortest standstill that counts as a hang.
@@ -21,28 +21,26 @@ def judge_live(job, running):
     """The verdict comes to the truth, accuses nobody else on its way, and stays there."""
     until = time.monotonic() + WATCH_S
     is_healthy = job.truth["state"] == "healthy"
-    for verdict in running.verdict_when(
-        lambda v: time.monotonic() > until if is_healthy else answer(v) == job.expected
-    ):
+    for verdict in running.verdict_when(lambda v: time.monotonic() > until if is_healthy else job.is_answered_by(v)):
         job.check_on_the_way(verdict)
     job.check(verdict := running.connect().diagnose())
     with pytest.MonkeyPatch.context() as patch:  # As a large job is asked: through relays, for digests.
         patch.setenv("DBGEXT_DIRECT_RANKS", "0")
         patch.setattr(survey, "_RARE", 0)
-        assert answer(large := running.connect().diagnose()) == job.expected, f"as a large job: {large.summary}"
+        assert job.is_answered_by(large := running.connect().diagnose()), f"as a large job: {large.summary}"
     return verdict
 
 
 def main(words):
     rows = []
     for job in chosen(words):
-        print(job.name, file=sys.stderr, flush=True)
         expected = " ".join(str(value) for value in job.expected.values() if value)
         with tempfile.TemporaryDirectory() as folder, jobs_in(Path(folder)) as jobs:
             try:
                 rows.append((job.name, expected, "right", judge_live(job, job.start(jobs)).summary))
             except AssertionError as error:
                 rows.append((job.name, expected, "WRONG", str(error)[:400]))
+        print(job.name, rows[-1][2], file=sys.stderr, flush=True)
     wrong = [row[2] == "WRONG" for row in rows]
     Console(width=None if os.isatty(1) else 200).print(terminal.table(("job", "answer", "", "verdict"), rows, wrong))
     print(f"{wrong.count(False)} of {len(rows)} are right.")

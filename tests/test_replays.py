@@ -3,7 +3,7 @@
 import pytest
 
 from dbgext.sources import survey
-from tests.answers import ZOO, answer
+from tests.answers import ZOO
 from tests.draws import some_of
 from tests.recordings import replayed
 
@@ -20,7 +20,8 @@ def test_a_recorded_job_gets_its_verdict(name):
 @pytest.mark.parametrize("name", some_of(ZOO))
 def test_digests_give_the_same_verdict(name, monkeypatch):
     monkeypatch.setattr(survey, "_RARE", 0)
-    assert answer(replayed(name, at=SETTLED_S, as_large=True).diagnose()) == ZOO[name].expected
+    verdict = replayed(name, at=SETTLED_S, as_large=True).diagnose()
+    assert ZOO[name].is_answered_by(verdict), verdict.summary
 
 
 def test_a_replay_waits_on_the_made_up_clock():

@@ -1,10 +1,11 @@
-"""What the recorder misses: gloo's sends and receives, monitored barriers, roots, and which handle is awaited.
+"""What the recorder misses: sends and receives, monitored barriers, roots, and which handle is awaited.
 
 The methods of ProcessGroup and Work are wrapped. Wrapping `dist.all_reduce` and its kin instead would break
 `torch.compile(fullgraph=True)`, which knows them by identity.
 """
 
 import contextlib
+import functools
 import threading
 import time
 import weakref
@@ -15,7 +16,7 @@ from datetime import timedelta
 from types import CodeType
 from typing import Any
 
-from dbgext.agent import patching, torch_api, torch_names
+from dbgext.agent import patching, splits, torch_api
 from dbgext.protocol.messages.communication import AgentAccount, Transfer
 
 Method = Callable[..., Any]
@@ -23,7 +24,7 @@ _RING = 2000
 
 
 class _Transfer:
-    """A send or receive. It holds neither the tensor nor the handle, so it keeps nothing alive."""
+    """A send or receive on gloo. It holds neither the tensor nor the handle, so it keeps nothing alive."""
 
     __slots__ = ("created", "dtype", "finished", "handle", "key", "ordinal", "shape", "tag", "waited", "waiter")
     key: tuple[str, str, int | None]  # Group, op, and the peer's rank in the group.
@@ -52,6 +53,7 @@ held_timeout: timedelta | None = None  # Set while a peer is being debugged.
 _last_poll = 0.0
 _transfer_count = 0
 _counts: dict[tuple[str, str, int | None], int] = {}
+_device_counts: dict[tuple[str, str, int | None], tuple[int, float]] = {}  # With the time of the latest.
 _barrier_counts: dict[str, int] = {}
 _pending: dict[int, _Transfer] = {}
 _finished: deque[_Transfer] = deque(maxlen=_RING)
@@ -59,16 +61,23 @@ _marks: deque[_Mark] = deque(maxlen=_RING)
 
 
 def watch() -> None:
-    if blocking_code or not torch_names.TRANSFERS.is_on_or_warn():
-        return
     group, work = torch_api.wrapped_classes()
     blocking_code.add(_replace(work, "wait", _waiting(work.wait)))
     _replace(work, "is_completed", _polling(work.is_completed))
     for name in ("send", "recv", "recv_anysource"):
-        _replace(group, name, _transferring(getattr(group, name), name))
-    for name in ("broadcast", "reduce", "gather", "scatter"):
-        _replace(group, name, _marking(getattr(group, name), name))
+        wrap(name, functools.partial(_transferring, name=name))
+    for name in ("broadcast", "reduce", "gather", "gather_single", "scatter"):
+        wrap(name, functools.partial(_marking, op=name.removesuffix("_single")))
+    for name in ("all_to_all_single", "alltoall_base"):
+        wrap(name, splits.noting)
     blocking_code.add(_replace(group, "monitored_barrier", _marking(group.monitored_barrier, "monitored_barrier")))
+
+
+def wrap(name: str, wrapping: Callable[[Method], Method]) -> None:
+    """A method of ProcessGroup, if this torch has it."""
+    group, _ = torch_api.wrapped_classes()
+    if original := getattr(group, name, None):
+        _replace(group, name, wrapping(original))
 
 
 def _replace(owner: type, name: str, wrapper: Method) -> CodeType:
@@ -86,14 +95,21 @@ def _transferring(original: Method, name: str) -> Method:
 
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         global _transfer_count
-        work = original(self, *args, **kwargs)
         try:
             tensors, *numbers = (*args, *kwargs.values())
-            if not tensors[0].is_cpu:
-                _transfer_count += 1  # Device backends record their own, but leave them out of the group's count.
-            else:
+            key = self.group_name, op, numbers[0] if has_peer else None
+            is_on_host = tensors[0].is_cpu
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            key = None  # A custom backend with other conventions.
+        if key and not is_on_host:
+            # Beforehand, since the first use of a link blocks in the call, with nothing on record.
+            _device_counts[key] = _device_counts.get(key, (0,))[0] + 1, time.time()
+            _transfer_count += 1
+        work = original(self, *args, **kwargs)
+        if key and is_on_host:
+            try:
                 transfer = _Transfer()
-                transfer.key = key = self.group_name, op, numbers[0] if has_peer else None
+                transfer.key = key
                 transfer.ordinal = _counts[key] = _counts.get(key, 0) + 1
                 transfer.tag, transfer.shape, transfer.dtype = numbers[-1], tensors[0].shape, tensors[0].dtype
                 transfer.created = time.time()
@@ -101,8 +117,8 @@ def _transferring(original: Method, name: str) -> Method:
                 handle_id, forget = id(work), _pending.pop
                 transfer.handle = weakref.ref(work, lambda _: forget(handle_id, None))
                 _pending[handle_id] = transfer
-        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
-            pass  # A custom backend with other conventions.
+            except (AttributeError, LookupError, RuntimeError, TypeError):
+                pass
         return work
 
     return wrapper
@@ -173,6 +189,7 @@ def monitored_barriers() -> dict[str, tuple[int, list[float]]]:
 
 def forget_groups() -> None:
     _barrier_counts.clear()
+    _device_counts.clear()
 
 
 def transfer_count() -> int:
@@ -210,6 +227,8 @@ def describe(last: int | None) -> AgentAccount:
     return {
         "transfers": transfers(last),
         "transfer_counts": [(*key, count) for key, count in _counts.copy().items()],
+        "device_transfers": [(*key, *latest) for key, latest in _device_counts.copy().items()],
+        "splits": splits.describe(),
         "marks": [(m.group, m.op, m.root, m.start, m.end) for m in list(_marks)[-max(last, 16) :]],
         "last_poll": _last_poll,
     }

@@ -11,6 +11,8 @@ from types import FrameType, TracebackType
 from dbgext.agent import threads
 from dbgext.agent.atomic import has_gil, undisturbed
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.messages.looks import Place
+from dbgext.protocol.messages.stacks import NATIVE_THREAD
 from dbgext.protocol.places import Owner, innermost_own, owner_of
 
 Stack = list[tuple[FrameType, int]]  # Frames and their lines, outermost first.
@@ -63,6 +65,10 @@ def own_index(stack: Stack) -> int:
     return len(stack) - 1 if index is None else index
 
 
+def place_of(frame: FrameType, line: int) -> Place:
+    return frame.f_code.co_filename, frame.f_code.co_name, line
+
+
 def main_thread_id() -> int:
     return threading.main_thread().ident or 0
 
@@ -100,7 +106,7 @@ def job_threads() -> dict[int, tuple[str, FrameType]]:
     found = {}
     for ident, frame in sorted(_top_frames().items(), key=lambda item: item[0] != main):
         if not threads.is_ours(ident):
-            found[ident] = names.get(ident) or f"native-{ident:x}", frame
+            found[ident] = names.get(ident) or f"{NATIVE_THREAD}{ident:x}", frame
     return found
 
 

@@ -2,16 +2,17 @@
 
 import contextlib
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Literal
 
 from dbgext.agent import calls, torch_api
-from dbgext.protocol.messages.communication import AgentAccount, GroupCreation, GroupState, Initialisation
+from dbgext.protocol.messages.communication import SPLIT, AgentAccount, GroupCreation, GroupState, Initialisation
 from dbgext.protocol.ranksets import pack_members
 
 _creations: deque[GroupCreation] = deque(maxlen=256)
+_splits: Counter[str] = Counter()
 _init: Initialisation = {}
 _members: dict[str, str] = {}  # Packed once: a group can have 100,000 members.
 _created: dict[str, float] = {}
@@ -24,7 +25,7 @@ def begin_init(timeout: timedelta | None, backend: str) -> None:
 
 def begin_default(timeout: timedelta | None, backend: str) -> Callable[[], None]:
     """A job may destroy its default group and start again. Returns what to call at the end."""
-    for memory in (_creations, _members, _created, _described):
+    for memory in (_creations, _splits, _members, _created, _described):
         memory.clear()
     if _init.get("finished", 0) is not None:  # It was given a store, and had no rendezvous.
         begin_init(timeout, backend)
@@ -32,8 +33,10 @@ def begin_default(timeout: timedelta | None, backend: str) -> Callable[[], None]
     return lambda: _init.update({"finished": time.time()})
 
 
-def begin_creation(name: str, desc: str, members: Iterable[int], timeout: timedelta | None) -> Callable[[], None]:
-    """Of a group that this rank need not be in. Returns what to call at the end."""
+def begin_creation(
+    name: str, desc: str, members: Iterable[int], timeout: timedelta | None, needs: Iterable[int] | None = None
+) -> Callable[[], None]:
+    """Of a group that this rank need not be in. `needs` all who must come. Returns what to call at the end."""
     creation: GroupCreation = {
         "name": name,
         "desc": desc,
@@ -42,8 +45,16 @@ def begin_creation(name: str, desc: str, members: Iterable[int], timeout: timede
         "started": time.time(),
         "finished": None,
     }
+    if needs is not None:
+        creation["needs"] = pack_members(needs)
     _creations.append(creation)
     return lambda: creation.update({"finished": time.time()})
+
+
+def begin_split(parent: str, members: Iterable[int], timeout: timedelta | None) -> Callable[[], None]:
+    """The parts of a split have names of their own, so it is known by its number among the parent's splits."""
+    _splits[parent] += 1
+    return begin_creation(f"{SPLIT} {_splits[parent]} of {parent}", "", members, timeout)
 
 
 def join(name: str, desc: str, members: Iterable[int], backend: str) -> None:
@@ -78,7 +89,7 @@ def has_initialised() -> bool:
 
 def issued_count() -> int:
     """A number that changes whenever this rank communicates."""
-    counts = sum(torch_api.issued_count(group) for group in torch_api.groups().values())
+    counts = sum(sum(torch_api.issued_counts(group).values()) for group in torch_api.groups().values())
     return counts + len(_created) + calls.transfer_count()
 
 
@@ -87,12 +98,14 @@ def describe() -> AgentAccount:
         with contextlib.suppress(KeyError):  # Destroyed meanwhile.
             if name not in _members:
                 _members[name] = pack_members(torch_api.members(group))
+            counts = torch_api.issued_counts(group)
             _described[name] = {
                 "name": name,
                 "desc": getattr(group, "group_desc", ""),
                 "members": _members[name],
                 "backend": torch_api.backend_name(group),
-                "issued": torch_api.issued_count(group),
+                "issued": sum(counts.values()),
+                "issued_by": counts,
                 "created": _created.get(name, 0.0),
             }
     return {

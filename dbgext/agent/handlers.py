@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import cast
 
 from dbgext.agent import (
+    backward,
     calls,
     consoles,
     custom,
@@ -18,6 +19,7 @@ from dbgext.agent import (
     profiler,
     registered,
     stacks,
+    stillness,
     time_spent,
     timeouts,
     torch_api,
@@ -39,11 +41,11 @@ _FAREWELL_ENTRIES = 4
 
 def _beat(_params: Params) -> Beat:
     """Twice a second, and all that an idle agent does: keep it to microseconds."""
-    place, is_importing = None, False
+    place, innermost, is_importing = None, None, False
     if stack := frames.stack_of(frames.top_frame(frames.training_thread_id())):
-        frame, line = stack[frames.own_index(stack)]
-        place = frame.f_code.co_filename, frame.f_code.co_name, line
+        place, innermost = frames.place_of(*stack[frames.own_index(stack)]), frames.place_of(*stack[-1])
         is_importing = any(each.f_code.co_filename.startswith("<frozen importlib") for each, _ in stack)
+    has_cuda = gpu.has_started_cuda()
     return {
         "issued": groups.issued_count(),
         "place": place,
@@ -53,7 +55,9 @@ def _beat(_params: Params) -> Beat:
         "paused": pauses.reason(),
         "debugged": bool(pauses.reason() or consoles.current()),
         "handlers": list(registered.handlers),
-        "cuda": gpu.has_started_cuda(),
+        "cuda": has_cuda,
+        "innermost": innermost,
+        "still": stillness.seconds() if has_cuda else None,
     }
 
 
@@ -72,6 +76,7 @@ def _communication(params: LookParams, with_devices: bool = True) -> tuple[Dumpe
         "timeouts": timeouts.usual_timeouts(),
         "hooked": list(filter(torch_api.is_hooked, ("gloo", "nccl"))),
         "barriers": calls.monitored_barriers(),
+        "backward_calls": backward.describe(),
         "dump_lengths": [len(dump) for dump in dumps],
     }
     return dumped, b"".join(dumps)

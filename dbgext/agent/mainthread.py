@@ -29,6 +29,12 @@ def call_soon(action: Action) -> None:
             _queued = ctypes.pythonapi.Py_AddPendingCall(_callback, None) == 0
 
 
+def call_native_soon(function: object, argument: int) -> bool:
+    """Queue a C function that returns 0. Not while an action may run: see `_run_actions`."""
+    with _lock:
+        return not _queued and ctypes.pythonapi.Py_AddPendingCall(function, ctypes.c_void_p(argument)) == 0
+
+
 def cancel(action: Action) -> None:
     with _lock:
         _actions[:] = [queued for queued in _actions if queued != action]

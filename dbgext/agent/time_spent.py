@@ -4,15 +4,16 @@ import gc
 import time
 from collections import defaultdict
 
-from dbgext.agent import frames, patching
+from dbgext.agent import frames, gpu, patching, stillness
 from dbgext.protocol.limits import checked_duration
-from dbgext.protocol.messages.measurements import TimeSpentParams, TimeSpentReply
+from dbgext.protocol.messages.looks import Place
+from dbgext.protocol.messages.measurements import TimeSpentParams, TimeSpentReply, share_of_time
 
 _INTERVAL_S = 0.007
 
 
 def watch(params: TimeSpentParams) -> TimeSpentReply:
-    seconds: dict[tuple[str, str, int], float] = defaultdict(float)
+    seconds: dict[tuple[Place, Place | None], float] = defaultdict(float)
     collections: list[float] = []
 
     def on_collection(phase: str, _details: dict[str, int]) -> None:
@@ -34,17 +35,15 @@ def watch(params: TimeSpentParams) -> TimeSpentReply:
     finally:
         gc.callbacks.remove(on_collection)
     return {
-        "places": [
-            {"file": file, "function": function, "line": line, "share": spent / (last - began)}
-            for (file, function, line), spent in seconds.items()
-        ],
+        "places": [share_of_time(*place, spent / (last - began)) for place, spent in seconds.items()],
         "gc_share": sum(b - a for a, b in zip(collections[::2], collections[1::2], strict=False)) / (last - began),
     }
 
 
-def _place() -> tuple[str, str, int] | None:
+def _place() -> tuple[Place, Place | None] | None:
+    """The user's line and, if the thread may be waiting for its GPU, the line of the native call that it stands in."""
     # The collector's callback above runs on the main thread, and is left out as all of dbgext's frames are.
     if not (stack := frames.stack_of(frames.top_frame(frames.main_thread_id()))):
         return None
-    frame, line = stack[frames.own_index(stack)]
-    return frame.f_code.co_filename, frame.f_code.co_name, line
+    may_wait = gpu.has_started_cuda() and stillness.seconds() != 0
+    return frames.place_of(*stack[frames.own_index(stack)]), frames.place_of(*stack[-1]) if may_wait else None

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -19,6 +20,7 @@ from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.recorder import TorchEntry
 
 _TIMED_BACKENDS = ("ProcessGroupGloo", "ProcessGroupNCCL", "ProcessGroupXCCL")
+_UNRECORDED_BACKENDS = {"nccl2", "nccl-lazy"}
 _RELAXED_CAPTURE = 2
 _RECORDER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _RECORDS_BY_DEFAULT_FROM = (2, 13)
@@ -67,12 +69,30 @@ def backend_name(group: Any) -> str:
     return str(names.GROUP_BACKENDS.get()[group][0])
 
 
-def issued_count(group: Any) -> int:
-    """Operations issued so far. gloo counts sends and receives too; NCCL does not."""
-    try:
-        return int(names.SEQUENCE_NUMBER.of(group)())
-    except (RuntimeError, DbgextError):
-        return 0
+def issued_counts(group: Any) -> dict[str, int]:
+    """Operations issued so far, by backend. gloo counts sends and receives too; NCCL does not."""
+    counts = {}
+    with contextlib.suppress(AttributeError, RuntimeError, DbgextError):
+        for backend in _backends(group):
+            counts[str(backend.name())] = int(names.SEQUENCE_NUMBER.of(backend)())
+    return counts
+
+
+def splits_default_group() -> bool:
+    """With `device_id`, new_group splits the default group's communicator, which takes all ranks."""
+    world = c10d().group.WORLD
+    return bool(world.bound_device_id and names.GET_BACKEND.of(world)(world.bound_device_id).supports_splitting)
+
+
+def runs_on_device(group: Any) -> bool:
+    return any("ccl" in backend.name() for backend in _backends(group))
+
+
+def record_if_nothing_does(group: Any) -> None:
+    """The hook ends with the job's last reference to the group, which it would otherwise keep alive."""
+    in_use = {backend.name() for backend in _backends(group)}
+    if in_use <= _UNRECORDED_BACKENDS and names.ATTACH_RECORDER.find() and not names.SELF_RECORDING.find():
+        weakref.finalize(group, names.ATTACH_RECORDER.get()(group).remove)
 
 
 def default_claim() -> tuple[int, int, str] | None:

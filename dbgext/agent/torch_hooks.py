@@ -1,11 +1,25 @@
 """Following torch.distributed: a process becomes a rank as it initialises, and its groups are noted."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from dbgext.agent import calls, groups, lifecycle, own_imports, patching, pauses, rank, settings, torch_api, torch_names
+from dbgext.agent import (
+    backward,
+    calls,
+    groups,
+    lifecycle,
+    own_imports,
+    patching,
+    pauses,
+    rank,
+    settings,
+    torch_api,
+    torch_names,
+)
 from dbgext.agent.patching import Arguments
 
 
@@ -22,8 +36,40 @@ def watch_distributed() -> None:
     pauses.watch_distributed_breakpoints()
     if claim := torch_api.default_claim():
         lifecycle.become_rank(*claim, confirmed=True)
-        calls.watch()
+        _watch_calls()
         _note_group_size(claim[1])
+        for group in torch_api.groups().values():
+            _watch_device_group(group, is_new=False)
+
+
+@functools.cache
+def _watch_calls() -> None:
+    if torch_names.TRANSFERS.is_on_or_warn():
+        calls.watch()
+        calls.wrap("split_group", _splitting)
+
+
+def _watch_device_group(group: Any, is_new: bool = True) -> None:
+    with contextlib.suppress(Exception):  # Also for what torch returns to a rank that is no member.
+        if torch_api.runs_on_device(group):
+            backward.watch()
+            if is_new:  # The hook numbers from 1.
+                torch_api.record_if_nothing_does(group)
+
+
+def _splitting(original: calls.Method) -> calls.Method:
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        note_end = None
+        with contextlib.suppress(Exception):
+            note_end = groups.begin_split(self.group_name, torch_api.members(self), kwargs.get("timeout"))
+        try:
+            _watch_device_group(group := original(self, *args, **kwargs))
+            return group
+        finally:
+            if note_end:
+                note_end()
+
+    return wrapper
 
 
 def _around_rendezvous(call: Callable[[], object], arguments: Arguments) -> object:
@@ -47,7 +93,7 @@ def _begin_rendezvous(arguments: Arguments, backend: str) -> None:
     if torch_names.CREATE_GROUP.find():  # Only that hook sees the end.
         groups.begin_init(arguments.get("timeout"), backend)
     else:
-        calls.watch()
+        _watch_calls()
     if number is not None and world_size is not None:
         lifecycle.become_rank(number, world_size, "" if url.startswith("env:") else url.partition("?")[0], True)
 
@@ -57,7 +103,10 @@ def _around_creation(call: Callable[[], object], arguments: Arguments) -> object
     with contextlib.suppress(Exception):
         note_end = _begin_creation(arguments)
     try:
-        return call()
+        made = call()
+        if isinstance(made, tuple):
+            _watch_device_group(made[0])
+        return made
     finally:
         if note_end:
             note_end()
@@ -68,7 +117,8 @@ def _begin_creation(arguments: Arguments) -> Callable[[], None]:
     backend, timeout = str(arguments["backend"]), arguments.get("timeout")
     members = arguments["global_ranks_in_group"]
     if members:
-        note_end = groups.begin_creation(name, desc, members, timeout)
+        needs = range(torch_api.c10d().get_world_size()) if torch_api.splits_default_group() else None
+        note_end = groups.begin_creation(name, desc, members, timeout, needs)
     else:
         torch_api.switch_recorder_on()
         calls.forget_groups()
@@ -76,7 +126,7 @@ def _begin_creation(arguments: Arguments) -> Callable[[], None]:
         if arguments["group_rank"] >= 0 and backend != "fake":
             url = torch_api.store_url(arguments["store"])
             lifecycle.become_rank(arguments["group_rank"], arguments["group_size"], url, confirmed=True)
-            calls.watch()
+            _watch_calls()
     if arguments["group_rank"] is not None:
         groups.join(name, desc, members or range(arguments["group_size"]), backend)
     return note_end

@@ -87,7 +87,9 @@ COLLECTIVES = Feature("collectives and the wait graph")
 GROUP_NAMES = COLLECTIVES.needs(_C10D, "_world.pg_names")
 GROUP_RANKS = COLLECTIVES.needs(_C10D, "_world.pg_group_ranks")
 GROUP_BACKENDS = COLLECTIVES.needs(_C10D, "_world.pg_map")
-SEQUENCE_NUMBER = COLLECTIVES.needs(*_bound("ProcessGroup._get_sequence_number_for_group"))
+SEQUENCE_NUMBER = COLLECTIVES.needs(*_bound("Backend._get_sequence_number_for_group"))
+DEVICE_TYPES = COLLECTIVES.needs(*_bound("ProcessGroup._device_types"))
+GET_BACKEND = COLLECTIVES.needs(*_bound("ProcessGroup._get_backend"))
 DUMP = COLLECTIVES.needs(*_bound("_dump_fr_trace"))
 # Each device library has a recorder of its own, in the builds that have the library.
 DEVICE_DUMPS = {library: Name("torch", _bound(f"_dump_{library}_trace")[1:]) for library in ("nccl", "xccl")}
@@ -107,15 +109,21 @@ CREATE_GROUP = CREATIONS.needs(
 # Without it, the helpers of a rank that make a group of their own are taken for another job.
 SET_DEFAULT_GROUP = Name(_C10D, ("_update_default_pg",), ("pg",))
 
-TRANSFERS = Feature("watching gloo's sends, receives and roots")
+TRANSFERS = Feature("watching sends, receives, roots and splits")
 SET_STRATEGY = TRANSFERS.needs("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
 STRATEGY = TRANSFERS.needs("torch", "_C._dynamo.eval_frame._FrameExecStrategy")
 SKIP_FRAME = TRANSFERS.needs("torch", "_C._dynamo.eval_frame._FrameAction.SKIP")
 WORK = TRANSFERS.needs(*_bound("Work"))
 
+BACKWARD_CALLS = Feature("the lines of collectives that backward issues on a GPU")
+BEGIN_BACKWARD = BACKWARD_CALLS.needs("torch.autograd", "_tensor_or_tensors_to_tuple")
+GRAPH_TASK = BACKWARD_CALLS.needs("torch", "_C._current_graph_task_id")
+
+# In 2.14 nothing records nccl2 unless this is attached to its group.
+ATTACH_RECORDER = Name("torch", _bound("FlightRecorderHook.attach")[1:])
+
 TIMEOUTS = Feature("extending timeouts for a console")
-DEVICE_TYPES = TIMEOUTS.needs(*_bound("ProcessGroup._device_types"))
-GET_BACKEND = TIMEOUTS.needs(*_bound("ProcessGroup._get_backend"))
+TIMEOUTS.names += [DEVICE_TYPES, GET_BACKEND]
 TIMEOUT = TIMEOUTS.needs(*_bound("Backend.Options._timeout"))
 DUMP_AS_JSON = TIMEOUTS.needs(*_bound("_dump_fr_trace_json"))
 
@@ -131,11 +139,10 @@ IS_PROFILING = PROFILE.needs(_PROFILER, "_is_profiler_enabled")
 ON_PROFILER_STOP = PROFILE.needs(_PROFILER, "_run_on_profiler_stop")
 IS_THREAD_PROFILED = PROFILE.needs("torch", "_C._autograd._profiler_enabled")
 ENABLE_RECORDING = PROFILE.needs("torch", "_C._autograd._enable_record_function")
-GRAPH_TASK = PROFILE.needs("torch", "_C._current_graph_task_id")
 NO_TORCH_FUNCTION = PROFILE.needs("torch", "_C.DisableTorchFunction")
 NO_TORCH_DISPATCH = PROFILE.needs("torch", "_C._DisableTorchDispatch")
 END_SCOPE = PROFILE.needs("torch", "ops.profiler._record_function_exit._RecordFunction")
-PROFILE.names.append(DUMP_AS_JSON)
+PROFILE.names += [GRAPH_TASK, DUMP_AS_JSON]
 
 COUNTERS = Feature("counters")
 HANDLER_NAMES = COUNTERS.needs(*_bound("_get_handler_names"))

@@ -2,41 +2,51 @@
 
 from pathlib import PurePosixPath
 
-from dbgext.protocol.places import Frame, Stack, innermost_own, short_place
+from dbgext.protocol.places import Frame, Stack, innermost_own, is_in_torch, short_place
 
 BACKWARD = "backward"
 DDP_CONSTRUCTOR = "the DDP constructor"
 DDP_FORWARD = "DDP's forward"
 DATA_LOADER = "the DataLoader"
+_FSDP = "torch.distributed.fsdp"
 
-# The first that is on the stack wins: a part of the path, a function or None for any, and its name.
+# The first that is on the stack wins: a module of torch, a function or None for any, and its name.
 _PHASES = (
-    ("torch/utils/data/", None, DATA_LOADER),
-    ("torch/nn/parallel/distributed.py", "__init__", DDP_CONSTRUCTOR),
-    ("torch/distributed/checkpoint/", None, "a distributed checkpoint"),
-    ("torch/serialization.py", "save", "torch.save"),
-    ("torch/distributed/fsdp/", "post_backward", "FSDP's backward"),
-    ("torch/distributed/fsdp/", "_pre_backward", "FSDP's backward"),
-    ("torch/distributed/fsdp/", "_post_backward_hook", "FSDP's backward"),
-    ("torch/autograd/", "backward", BACKWARD),
-    ("torch/distributed/fsdp/", "_pre_forward", "FSDP's forward"),
-    ("torch/distributed/fsdp/", None, "FSDP"),
-    ("torch/nn/parallel/distributed.py", "_pre_forward", DDP_FORWARD),
-    ("torch/distributed/pipelining/", None, "the pipeline schedule"),
-    ("torch/distributed/tensor/", None, "a DTensor operation"),
-    ("torch/distributed/device_mesh.py", None, "DeviceMesh set-up"),
+    ("torch.utils.data", None, DATA_LOADER),
+    ("torch.nn.parallel.distributed", "__init__", DDP_CONSTRUCTOR),
+    ("torch.distributed.checkpoint", None, "a distributed checkpoint"),
+    ("torch.serialization", "save", "torch.save"),
+    (_FSDP, "post_backward", "FSDP's backward"),
+    (_FSDP, "_pre_backward", "FSDP's backward"),
+    (_FSDP, "_post_backward_hook", "FSDP's backward"),
+    ("torch.autograd", "backward", BACKWARD),
+    (_FSDP, "_pre_forward", "FSDP's forward"),
+    (_FSDP, None, "FSDP"),
+    ("torch.nn.parallel.distributed", "_pre_forward", DDP_FORWARD),
+    ("torch.distributed.pipelining", None, "the pipeline schedule"),
+    ("torch.distributed.tensor", None, "a DTensor operation"),
+    ("torch.distributed.device_mesh", None, "DeviceMesh set-up"),
 )
+_COMPILERS = ("torch._dynamo.convert_frame", "torch._inductor.compile_fx", "torch.utils.cpp_extension")
 
 
 def phase(stack: Stack) -> str | None:
-    for path, function, name in _PHASES:
-        if any(path in frame.file and function in (None, frame.function) for frame in stack):
+    for module, function, name in _PHASES:
+        if any(function in (None, frame.function) and is_in_torch(frame.file, module) for frame in stack):
             return name
     return None
 
 
 def uses_fsdp(stack: Stack) -> bool:
-    return any("torch/distributed/fsdp/" in frame.file for frame in stack)
+    return any(is_in_torch(frame.file, _FSDP) for frame in stack)
+
+
+def is_compiling(stack: Stack) -> bool:
+    return any(is_in_torch(frame.file, *_COMPILERS) for frame in stack)
+
+
+def is_importing(stack: Stack) -> bool:
+    return any(frame.file.startswith("<frozen importlib") for frame in below_own_frame(stack))
 
 
 def below_own_frame(stack: Stack) -> Stack:
@@ -51,11 +61,7 @@ def callee(stack: Stack) -> str | None:
         return None
     path = PurePosixPath(inner[0].file)
     module = path.parent.name if path.stem == "__init__" else path.stem
-    return (
-        "an import"
-        if "importlib" in inner[0].file
-        else f"{module.replace('distributed_c10d', 'dist')}.{inner[0].function}"
-    )
+    return "an import" if is_importing(stack) else f"{module.replace('distributed_c10d', 'dist')}.{inner[0].function}"
 
 
 def locate(frame: Frame | None) -> str:

@@ -8,19 +8,18 @@ from dataclasses import replace
 
 import pandas as pd
 
-from dbgext.analysis.hangs import stacks_alone
-from dbgext.analysis.hangs.assessment import Assessment
+from dbgext.analysis.hangs.assessment import Assessment, Question
 from dbgext.analysis.hangs.network import Network
-from dbgext.analysis.hangs.stacks_alone import StackAssessment
-from dbgext.analysis.speed.stragglers import find_straggler
 from dbgext.analysis.verdict import Evidence
 from dbgext.gathering import slowness
 from dbgext.gathering.asking import Asker
+from dbgext.gathering.devices import read_devices
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.handlers import EARLIER_LOOK, LOOK, PROBES, STACKS, STATUS
+from dbgext.protocol.handlers import COLLECTIVES, EARLIER_LOOK, LOOK, PROBES, STACKS, STATUS
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
+from dbgext.tables.devices import Devices
 from dbgext.tables.look import Look
 from dbgext.tables.network import network_tables
 from dbgext.tables.reading import read_look
@@ -30,6 +29,8 @@ ENTRIES = 256  # For each rank, beside all pending ones.
 _MOST_FURTHER_LOOKS = 3
 _LONGEST_WAIT_S = 2.3
 _POLL_S = 0.05
+_STREAM_POLL_S = 0.15  # That takes a dump of the rank's recorder.
+_CLOCK_TICK_S = 1e-6
 _BUDGET_S = 2.2  # Watching a straggler gets what the looks have left of this.
 _MOST_WATCHED = 16
 
@@ -41,20 +42,25 @@ def gather(ask: Asker, ranks: list[int] | None, with_reason: bool = True) -> tup
     assessment, replies = _look_until_settled(ask, ranks)
     if not ask.source.is_live or replies.interrupted:
         return Evidence(assessment, assessment.look), replies
-    # The rest only explains, and not every source has it.
+    if assessment.settled:
+        return _explained(ask, assessment, ranks), replies
+    look = slowness.with_exact_clocks(ask, assessment.look, replies)
+    network = _network(ask, ranks) if assessment.needs_network() else None
+    straggler, spent = slowness.find_and_watch(ask, look, _BUDGET_S - (ask.clock.monotonic() - began), with_reason)
+    devices = read_devices(ask, look, straggler.ranks) if straggler and straggler.part == "device" else Devices()
+    return Evidence(assessment, look, network, straggler, spent, replace(devices, launches=())), replies
+
+
+def _explained(ask: Asker, assessment: Assessment, ranks: list[int] | None) -> Evidence:
+    """For a job that stands still: what its GPUs, its culprits' children and its network show."""
+    named = sorted({rank for each in assessment.settled for rank in each.fault.culprits | each.fault.suspects})
+    devices = read_devices(ask, assessment.look, named)
+    assessment = assessment.with_launches(devices)
     look = _with_children(ask, assessment.look, assessment.ranks_to_search())
-    evidence = Evidence(assessment, look, _network(ask, ranks) if assessment.needs_network() else None)
-    if isinstance(assessment, StackAssessment) or assessment.settled:
-        return evidence, replies
-    look = slowness.with_exact_clocks(ask, look, replies)
-    straggler = find_straggler(look) if look.ranks["clock_known"].all() else None
-    time_spent = None
-    if with_reason and straggler and not straggler.is_occasional:
-        time_spent = slowness.watch_time_spent(ask, look, straggler, _BUDGET_S - (ask.clock.monotonic() - began))
-    return replace(evidence, look=look, straggler=straggler, time_spent=time_spent), replies
+    return Evidence(assessment, look, _network(ask, ranks) if assessment.needs_network() else None, devices=devices)
 
 
-def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment | StackAssessment, Replies[LookReply]]:
+def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment, Replies[LookReply]]:
     earlier = None
     if ask.is_saved and ask.source.is_live:  # A snapshot has its two looks already.
         earlier = _assess(ask, ask(EARLIER_LOOK({"last": ENTRIES}), ranks), None)
@@ -73,25 +79,34 @@ def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment
     return assessment, replies
 
 
-def _assess(
-    ask: Asker, replies: Replies[LookReply], earlier: Assessment | StackAssessment | None
-) -> Assessment | StackAssessment:
-    look = read_look(replies, ask.source.is_live)
-    if stacks_alone.applies(look):
-        return StackAssessment(look)
-    return Assessment(look, earlier if isinstance(earlier, Assessment) else None)
+def _assess(ask: Asker, replies: Replies[LookReply], earlier: Assessment | None) -> Assessment:
+    return Assessment(read_look(replies, ask.source.is_live), earlier)
 
 
-def _wait_or_see_movement(ask: Asker, look: Look, questions: list[tuple[float, int]]) -> bool:
+def _wait_or_see_movement(ask: Asker, look: Look, questions: list[Question]) -> bool:
     """Wait until each open question has had its time, or its waiting rank has moved. True if they all have."""
     began = ask.clock.monotonic()
-    unmoved = {rank: seconds for seconds, rank in sorted(questions)[-_MOST_WATCHED:]}
-    while unmoved and ask.clock.monotonic() - began < max(unmoved.values()):
-        ask.clock.sleep(_POLL_S)
-        for answer in ask.whole(STATUS({}), sorted(unmoved)).answers:
-            if answer.body["status"].get("issued") != look.rank[answer.rank].issued:
-                unmoved.pop(answer.rank, None)
+    unmoved = {
+        question.rank: question for question in sorted(questions, key=lambda each: each.seconds)[-_MOST_WATCHED:]
+    }
+    while unmoved and ask.clock.monotonic() - began < max(question.seconds for question in unmoved.values()):
+        of_streams = any(question.queued is not None for question in unmoved.values())
+        ask.clock.sleep(_STREAM_POLL_S if of_streams else _POLL_S)
+        for answer in ask.whole(COLLECTIVES({"last": 1}) if of_streams else STATUS({}), sorted(unmoved)).answers:
+            if answer.rank in unmoved and _has_moved(look, unmoved[answer.rank], answer.body):
+                del unmoved[answer.rank]
     return not unmoved
+
+
+def _has_moved(look: Look, question: Question, now: LookReply) -> bool:
+    """A rank that gives no answer has not."""
+    if question.queued is None:
+        before = look.rank[question.rank].issued
+        return now["status"].get("issued", before) != before
+    communication = now.get("communication")
+    recorders = communication["recorders"] if communication else []
+    pending = {ns for each in recorders for ns, done in zip(each["created_ns"], each["done"], strict=True) if not done}
+    return bool(recorders) and all(abs(ns / 1e9 - question.queued) > _CLOCK_TICK_S for ns in pending)
 
 
 def _with_children(ask: Asker, look: Look, ranks: list[int]) -> Look:

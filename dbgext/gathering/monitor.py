@@ -121,6 +121,8 @@ class Monitor:
         self.verdict = verdict
         self._look_took = self.clock.monotonic() - began
         self.looks, self._looked, self._asked_for = self.looks + 1, self.clock.monotonic(), float("inf")
+        if (settles_in := verdict.judgement.settles_in) is not None:
+            self.look_in(max(settles_in, _STALLED_POLL_S))
         self._judged = dict(beats)
         if self.stall and _is_over(self.stall, verdict, beats):
             self.stall = None

@@ -16,7 +16,7 @@ class Beat(NamedTuple):
     state: str
     issued: int | None  # None where the process cannot say.
     idle: float
-    usual_pause: float  # The longest one that has happened twice.
+    usual_pause: float  # The longest one that has happened twice where the rank is now.
 
     @property
     def is_well(self) -> bool:
@@ -44,6 +44,6 @@ class Pulse:
 
 def _beat(answer: Answer[LookReply]) -> Beat:
     status = answer.body["status"]
-    pauses = sorted(pause["seconds"] for pause in status.get("pauses", []))
+    pauses = sorted(pause["seconds"] for pause in status.get("pauses", []) if status.get("place") in pause["places"])
     state = "raised" if status.get("exception") and status["state"] == "running" else status["state"]
     return Beat(answer.pid, state, status.get("issued"), status.get("idle", 0.0), pauses[-2] if pauses[1:] else 0.0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from dbgext.analysis.speed.stragglers import Straggler
+from dbgext.analysis.speed.stragglers import Straggler, borne_out, find_straggler, without_waits_for_device
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock_offsets import best_readings
 from dbgext.protocol import handlers
@@ -33,7 +33,24 @@ def with_exact_clocks(ask: Asker, look: Look, replies: Replies[LookReply]) -> Lo
     return replace(look, ranks=look.ranks.assign(clock_offset=offsets, clock_error=errors))
 
 
-def watch_time_spent(ask: Asker, look: Look, straggler: Straggler, seconds_left: float) -> pd.DataFrame | None:
+def find_and_watch(
+    ask: Asker, look: Look, seconds_left: float, with_reason: bool
+) -> tuple[Straggler | None, pd.DataFrame | None]:
+    """The straggler, and where it and its peers spend their time. On a GPU, that decides whether it is one."""
+    straggler = find_straggler(look) if look.ranks["clock_known"].all() else None
+    if straggler is None or straggler.part == "device":
+        return straggler, None
+    if not straggler.entry.on_device:
+        is_wanted = with_reason and not straggler.is_occasional
+        return straggler, _watch_time_spent(ask, look, straggler, seconds_left) if is_wanted else None
+    if straggler.is_occasional:  # Too seldom to watch. Only a timed device shows that it cost anything.
+        return straggler if straggler.entry.is_timed else None, None
+    spent = _watch_time_spent(ask, look, straggler, seconds_left)
+    work = None if spent is None else without_waits_for_device(spent)
+    return borne_out(straggler, work, straggler.ranks[:_MOST_WATCHED]), work
+
+
+def _watch_time_spent(ask: Asker, look: Look, straggler: Straggler, seconds_left: float) -> pd.DataFrame | None:
     """Watch whole steps now. Where a step is too long for that, the heartbeats of past ones tell."""
     # Peers that share the group run the same code, which those in another stage of a pipeline do not.
     members = look.group[straggler.entry.group].members

@@ -16,7 +16,7 @@ from operator import itemgetter
 from dbgext.protocol.messages.communication import Communication, RecordedCall
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.peers import Lag, Reference
-from dbgext.protocol.messages.stacks import StackFrame, ThreadStack
+from dbgext.protocol.messages.stacks import NATIVE_THREADS, StackFrame, ThreadStack
 from dbgext.protocol.ranksets import member_at
 
 MOVING = "moving"
@@ -61,6 +61,10 @@ def of_look(rank: int, body: LookReply) -> list[str]:
     ]
     counts = [
         (slots.get(name), op, distance(name, peer), n) for name, op, peer, n in communication.get("transfer_counts", [])
+    ]
+    counts += [
+        (slots.get(name), f"device {op}", distance(name, peer), n)
+        for name, op, peer, n, _ in communication.get("device_transfers", [])
     ]
     # Groups with a number for a name are made by every rank, and those with a hash only by their members.
     creations = [
@@ -125,6 +129,7 @@ def _recorded(
             site = _places(recorded["stacks"][call["stack"]])
             shapes.append(_hash(slots.get(call["group"]), op, call["thread"] == main, site))
         sizes = [_sizes(call) for call in recorded["calls"]]
+        order.append(recorded.get("started"))
         for index, seq, done in zip(recorded["call"], recorded["seq"], recorded["done"], strict=True):
             order.append((shapes[index], seq, done))
             if not (call := recorded["calls"][index])["is_p2p"]:
@@ -139,13 +144,13 @@ def _sizes(call: RecordedCall) -> object:
     """Without the differences that are legal."""
     counts = [sum(map(math.prod, side)) for side in (call["input_sizes"], call["output_sizes"])]
     op = call["name"].rpartition(":")[2]
-    if op in ("gather", "scatter"):
+    if op in ("gather", "gather_single", "scatter"):
         return op, min(filter(None, counts), default=0), (call["input_dtypes"] or call["output_dtypes"])[:1]
     return op, None if "to_all" in op or "alltoall" in op else counts, call["input_dtypes"][:1]
 
 
 def _matters(thread: ThreadStack) -> bool:
-    return bool(thread["main"] or thread.get("awaits_handle"))
+    return bool(thread["main"] or thread.get("awaits_handle") or thread["name"].startswith(NATIVE_THREADS))
 
 
 def _sleep(thread: ThreadStack) -> str:

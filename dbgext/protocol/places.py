@@ -46,6 +46,20 @@ def owner_of(file: str) -> Owner:
     return Owner.RUNTIME if _STDLIB.search(file) else Owner.USER
 
 
+@functools.lru_cache(maxsize=16384)
+def torch_module(file: str) -> str:
+    """Such as `torch.utils.data.dataloader`, or nothing for code that is not torch's, whatever its folder is called."""
+    if not _TORCH.search(file) or "/torch/" not in f"/{file}":
+        return ""
+    inside = f"/{file}".rpartition("/torch/")[2]
+    return f"torch/{inside}".removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def is_in_torch(file: str, *packages: str) -> bool:
+    """Whether a file is one of these modules of torch, or inside one."""
+    return f"{torch_module(file)}.".startswith(tuple(f"{package}." for package in packages))
+
+
 def is_pythons_own(file: str) -> bool:
     """The standard library, or code that has no file, such as a named tuple's."""
     return file.startswith("<") or (bool(_STDLIB.search(file)) and not _INSTALLED.search(file))

@@ -9,6 +9,7 @@ from dbgext.protocol.messages.stacks import StackFrame
 
 _LARGEST = 2**62
 _MOST_DIMENSIONS = 64
+_CLOSERS = (":coalesced", ":ALLGATHER_coalesced", ":REDUCE_SCATTER_coalesced")
 
 
 class TorchFrame(TypedDict):
@@ -33,6 +34,9 @@ class TorchEntry(TypedDict, total=False):
     time_created_ns: int
     timeout_ms: int
     thread_id: str
+    thread_name: str
+    time_discovered_completed_ns: int | None
+    duration_ms: float
     state: str
     retired: bool
     frames: list[TorchFrame]
@@ -56,8 +60,7 @@ class TorchDump(TypedDict, total=False):
 def compact(dump: TorchDump, last: int | None = None, raw: bool = False) -> Recorded:
     """The `last` newest entries and all pending ones. `raw` adds them as the recorder wrote them, less the frames."""
     recorded = dump.get("entries") or []
-    cut = 0 if last is None else max(len(recorded) - last, 0)
-    entries = [entry for entry in recorded[:cut] if not _is_done(entry)] + recorded[cut:]
+    entries = recorded if last is None else _newest_and_pending(recorded, last)
     calls: list[RecordedCall] = []
     stacks: list[list[StackFrame]] = []
     call_ids: dict[object, int] = {}
@@ -95,16 +98,63 @@ def compact(dump: TorchDump, last: int | None = None, raw: bool = False) -> Reco
             for pg_id, status in (dump.get("pg_status") or {}).items()
         },
     }
+    _add_device_columns(result, entries)
     check_numbers(result)
     if raw:
         result["raw"] = [{name: value for name, value in entry.items() if name != "frames"} for entry in entries]
     return result
 
 
+def closes_a_batch(name: str) -> bool:
+    """The entries inside a coalesced operation never end. One that follows them has their numbers, and their state."""
+    return name.endswith(_CLOSERS)
+
+
+def is_same_batch(inner: TorchEntry, later: TorchEntry) -> bool:
+    return _numbers(inner) == _numbers(later)
+
+
+def _numbers(entry: TorchEntry) -> tuple[object, ...]:
+    return entry["process_group"][0], entry.get("collective_seq_id"), entry.get("p2p_seq_id")
+
+
+def _newest_and_pending(recorded: list[TorchEntry], last: int) -> list[TorchEntry]:
+    """A batch stays or goes as a whole."""
+    cut = max(len(recorded) - last, 0)
+    while 0 < cut < len(recorded) and not _is_done(recorded[cut - 1]) and is_same_batch(*recorded[cut - 1 : cut + 1]):
+        cut -= 1
+    pending: list[TorchEntry] = []
+    for entry in recorded[:cut]:
+        if not _is_done(entry):
+            pending.append(entry)
+        elif pending and closes_a_batch(entry["profiling_name"]):
+            while pending and is_same_batch(pending[-1], entry):
+                pending.pop()
+    return pending + recorded[cut:]
+
+
+def _add_device_columns(result: Recorded, entries: list[TorchEntry]) -> None:
+    # Until an entry is retired, its time of completion is that of each dump.
+    completed = [
+        int(entry.get("time_discovered_completed_ns") or 0) if entry.get("retired") else 0 for entry in entries
+    ]
+    if any(completed):
+        result["completed_ns"] = completed
+    started = [entry.get("state") == "started" for entry in entries]
+    if any(started) or any(entry.get("duration_ms") is not None for entry in entries):
+        result["started"] = started
+        result["duration_ms"] = [_milliseconds(entry.get("duration_ms")) for entry in entries]
+
+
+def _milliseconds(duration: float | None) -> float:
+    return round(float(duration), 1) if duration is not None and 0 <= duration < _LARGEST else -1.0
+
+
 def check_numbers(recorded: Recorded) -> None:
     """Raises ValueError for one that no column of a frame can hold."""
     for column in (recorded["record"], recorded["seq"], recorded["p2p_seq"], recorded["created_ns"]):
         check_range(column)
+    check_range(recorded.get("completed_ns", []))
     check_range(frame["line"] for stack in recorded["stacks"] for frame in stack)
     check_range(count for counts in recorded["pg_status"].values() for count in counts)
     for call in recorded["calls"]:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from dbgext.analysis.differences import stack_tree
 from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.replies import Replies
 from dbgext.results.base import Result
 from dbgext.tables import ranks, stacks
@@ -19,7 +20,9 @@ class Stacks(Result):
         super().__init__(ranks.lacking(replies, "stacks"), stacks.notes(replies))
         threads = stacks.thread_table(replies)
         # On a device, backward runs on a thread that Python did not start.
-        is_training = threads["main"] | threads["holds_gil"] | threads["thread"].astype(str).str.startswith("native-")
+        is_training = (
+            threads["main"] | threads["holds_gil"] | threads["thread"].astype(str).str.startswith(NATIVE_THREADS)
+        )
         self._threads = threads if all_threads else threads[is_training]
         self._native, self._likeness = native, Likeness(replies)
 

@@ -20,6 +20,7 @@ class Verdict(Result):
         self.judgement, self.saved_as = judgement, ""
         self.state, self.cause, self.summary = judgement.state, judgement.cause, judgement.summary
         self.culprits = list(map(int, judgement.culprits))
+        self.suspects = list(map(int, judgement.suspects))
         self.findings = [finding.as_json() for finding in judgement.findings]
         self.where = [place for finding in self.findings if finding["culprits"] for place in finding["where"]]
         self._next_step = next((finding.next_step for finding in judgement.findings if finding.next_step), "")
@@ -32,6 +33,7 @@ class Verdict(Result):
         return {
             "state": self.state,
             "culprits": self.culprits,
+            "suspects": self.suspects,
             "cause": self.cause,
             "where": self.where,
             "summary": self.summary,
@@ -41,7 +43,8 @@ class Verdict(Result):
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(
-            self.findings, columns=["cause", "culprits", "summary", "evidence", "remedy", "next_step", "where"]
+            self.findings,
+            columns=["cause", "culprits", "summary", "evidence", "remedy", "next_step", "where", "suspects"],
         )
 
     def _blocks(self) -> list[Block]:

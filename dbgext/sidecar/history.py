@@ -11,6 +11,7 @@ _KEPT_PAUSES = 24
 _KEPT_PLACES = 12
 _KEPT_BEATS = 600
 _MIN_BEAT_GAP_S = 0.4
+_RECENT_S = 2.0
 
 
 def bare_beat(issued: int) -> Beat:
@@ -42,13 +43,14 @@ class History:
         self._pauses: list[Pause] = []  # The longest times without communication, and where they were spent.
         self._samples: list[Beat] = []
         self._was_held = False
-        self._places: deque[tuple[float, Place]] = deque(maxlen=_KEPT_BEATS)
+        self._places: deque[tuple[float, Place, Place | None]] = deque(maxlen=_KEPT_BEATS)
 
     def note(self, beat: Beat) -> None:
         now = time.monotonic()
         # Looks add beats out of turn, which would weigh their moment too much.
         if beat["place"] and (not self._places or now - self._places[-1][0] > _MIN_BEAT_GAP_S):
-            self._places.append((now, _hashable(beat["place"])))
+            innermost = beat.get("innermost")
+            self._places.append((now, _hashable(beat["place"]), innermost and _hashable(innermost)))
         is_first = self.last_beat is _NO_BEAT
         if is_first or beat["issued"] != self.last_beat["issued"] or beat["paused"]:
             self._end_pause(now - self._moved, beat["issued"])
@@ -70,8 +72,12 @@ class History:
         """At least this long since the rank last communicated."""
         return time.monotonic() - self._moved
 
-    def places_since(self, seconds: float) -> list[Place]:
-        return [place for when, place in list(self._places) if when >= time.monotonic() - seconds]
+    def places_since(self, seconds: float) -> list[tuple[Place, Place | None]]:
+        """The user's line and the innermost one, at each heartbeat."""
+        return [(own, inner) for when, own, inner in list(self._places) if when >= time.monotonic() - seconds]
+
+    def recent_places(self) -> list[Place]:
+        return list(dict.fromkeys(own for own, _ in self.places_since(min(self.idle_for(), _RECENT_S))))
 
     def pauses(self) -> list[Pause]:
         return self._pauses

@@ -16,9 +16,9 @@ from dbgext.protocol.messages.measurements import (
     ProfileReply,
     SampleParams,
     SampleReply,
-    ShareOfTime,
     TimeSpentParams,
     TimeSpentReply,
+    share_of_time,
 )
 from dbgext.sidecar import process_state
 from dbgext.sidecar.folded_stacks import read_samples
@@ -57,16 +57,14 @@ class Measurements:
         """Over the next `duration` seconds, or from the heartbeats of the `past` ones."""
         if "past" in params:
             beats = self._rank.history.places_since(params["past"])
-            places: list[ShareOfTime] = [
-                {"file": file, "function": function, "line": line, "share": count / len(beats)}
-                for (file, function, line), count in Counter(beats).items()
-            ]
+            places = [share_of_time(*place, count / len(beats)) for place, count in Counter(beats).items()]
             result: TimeSpentReply = {"places": places}
         else:
             # Patient: what makes a straggler slow may be a call that holds the GIL.
             timeout = min(params["timeout"], params["duration"] + _LONGEST_CALL_S)
             result = self._rank.ask(handlers.TIME_SPENT(params), timeout, patience=math.inf)[0]
-        add_source_lines(result["places"], self._rank.process.pid)
+        inner = [frame for place in result["places"] if (frame := place.get("stood_in"))]
+        add_source_lines([*result["places"], *inner], self._rank.process.pid)
         return result
 
     def _sample(self, params: SampleParams) -> SampleReply:

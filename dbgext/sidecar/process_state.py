@@ -29,6 +29,10 @@ def wakings(pid: int) -> int:
     return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
 
 
+def has_cuda(pid: int) -> bool:
+    return "libcudart" in procfs.read_text(f"/proc/{pid}/maps")
+
+
 def kernel_wait(pid: int, thread: int) -> str:
     """The kernel function that a thread sleeps in, such as `futex_wait`, or `unknown`; empty if it runs."""
     task = f"/proc/{pid}/task/{thread}"

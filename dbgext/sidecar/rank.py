@@ -20,6 +20,7 @@ from dbgext.protocol.registry import Process
 from dbgext.protocol.text import duration
 from dbgext.sidecar import process_state, setup
 from dbgext.sidecar.agent_link import BEAT_S, PATIENCE_S, AgentLink, AgentSilentError
+from dbgext.sidecar.files import FileWatch
 from dbgext.sidecar.history import History, bare_beat
 from dbgext.sidecar.pyspy import PySpy
 from dbgext.sidecar.recorders import with_recorders
@@ -35,6 +36,7 @@ class Rank:
     py_spy: PySpy
     is_attached: bool = False  # It has no agent.
     history: History = field(default_factory=History)
+    files: FileWatch = field(default_factory=FileWatch)
     exception: Raised | None = None
     farewell: Communication | None = None
     scratch: str | None = None  # The agent's latest temporary folder.
@@ -78,6 +80,16 @@ class Rank:
         with contextlib.suppress(DbgextError):
             self.history.note(self.ask(channel.BEAT({}), timeout)[0])
 
+    def watch_files(self) -> None:
+        """On a thread of its own: a call that writes a checkpoint may hold the GIL, and the heartbeat with it."""
+        while True:
+            # Closely at first, so that a checkpoint is seen to grow before its pause could count as a hang.
+            time.sleep(BEAT_S * (0.6 if self.history.idle_for() < 4 * BEAT_S else 2))
+            if self.history.idle_for() > BEAT_S * 1.2:
+                self.files.sample(self.process.pid, self.history.last_beat["issued"])
+            else:
+                self.files.forget()
+
     def watch_from_outside(self) -> None:
         """Without an agent, the sign of progress is that the main thread wakes: one that waits for peers does not."""
         while True:
@@ -120,11 +132,14 @@ class Rank:
             "paused": beat["paused"],
             "idle": self.history.idle_for(),
             "silent": self.agent.silent_for(),
+            "still": beat.get("still"),
+            "file_work": self.files.work(),
+            "recent_places": self.history.recent_places(),
             "cpu": process_state.cpu_seconds(self.process.pid),
             "pauses": self.history.pauses(),
             "exception": self.exception,
             "attached": self.is_attached,
-            "cuda": beat.get("cuda", False),
+            "cuda": beat.get("cuda", False) or (self.is_attached and process_state.has_cuda(self.process.pid)),
         }
 
     def stacks(self, timeout: float, params: LookParams) -> RankStacks:
@@ -135,7 +150,7 @@ class Rank:
         result = self._native_stacks(timeout, with_locals, notes) if native else None
         result = result or self._python_stacks(deadline, with_locals, notes)
         for thread in result["threads"]:
-            thread["kernel_wait"] = process_state.kernel_wait(pid, thread["tid"]) if thread["tid"] else ""
+            thread["kernel_wait"] = process_state.kernel_wait(pid, thread["tid"]) if thread["tid"] else "unknown"
         if params.get("children"):
             result["threads"] += self._children(deadline, native, with_locals, notes)
         add_source_lines((frame for thread in result["threads"] for frame in thread["frames"]), pid)

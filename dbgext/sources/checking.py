@@ -104,7 +104,9 @@ def _check_frames(frames: list[StackFrame]) -> None:
 def _check_status(status: Status) -> None:
     check_seconds([status.get("time"), status.get("idle"), status.get("silent"), status.get("exit_time")])
     check_seconds(pause["seconds"] for pause in status.get("pauses", []))
-    recorder.check_range([status.get("issued", 0), status.get("exit_status") or 0])
+    work = status.get("file_work")
+    check_seconds([status.get("still"), work["ago"] if work else None])
+    recorder.check_range([work["size"] if work else 0, status.get("issued", 0), status.get("exit_status") or 0])
     if raised := status.get("exception"):
         _check_frames(raised["frames"])
 
@@ -112,7 +114,10 @@ def _check_status(status: Status) -> None:
 def _check_communication(communication: Communication) -> None:
     groups, creations = communication.get("groups", []), communication.get("creations", [])
     _check_ranks([each["members"] for each in groups] + [each["members"] for each in creations], MAX_RANKS)
-    recorder.check_range(group["issued"] for group in groups)
+    _check_ranks([each["needs"] for each in creations if "needs" in each], MAX_RANKS)
+    recorder.check_range(count for group in groups for count in (group["issued"], *group.get("issued_by", {}).values()))
+    recorder.check_range(count for *_, count, _ in communication.get("device_transfers", []))
+    check_seconds(began for *_, began in communication.get("device_transfers", []))
     recorder.check_range(count for *_, count in communication.get("transfer_counts", []))
     check_seconds([communication.get("time"), *(start for *_, start, _ in communication.get("marks", []))])
     for transfer in communication.get("transfers", []):
@@ -124,7 +129,9 @@ def _check_communication(communication: Communication) -> None:
 
 def _check_recorded(recorded: Recorded) -> None:
     columns = recorded["record"], recorded["seq"], recorded["p2p_seq"], recorded["created_ns"], recorded["done"]
-    _require(all(len(column) == len(recorded["call"]) for column in columns), "a recorder's columns differ in length")
+    optional = [recorded.get("completed_ns"), recorded.get("started"), recorded.get("duration_ms")]
+    lengths = {len(column) for column in (*columns, *optional) if column is not None}
+    _require(lengths == {len(recorded["call"])}, "a recorder's columns differ in length")
     _check_indices(recorded["call"], len(recorded["calls"]))
     _check_indices([call["stack"] for call in recorded["calls"]], len(recorded["stacks"]))
     recorder.check_numbers(recorded)

@@ -8,7 +8,16 @@ from dbgext.protocol.messages.communication import RecordedCall
 
 _TRANSFER = re.compile(r"(send|recv)(?:\w* (\d+)(?:->|<-)(\d+))?")
 _LARGEST = 2**62  # That a column can hold.
+# One rank can complete these without all the others.
+PARTIAL_OPS = ("broadcast", "reduce", "gather", "scatter", "all_to_all", "coalesced", "?")
+# What the ranks of a group must agree on, in the order in which it is compared, and its value where it is not known.
+UNKNOWN_PARTS = {"op": "?", "size": -1, "dtype": "", "root": -1}
 _OPS = {
+    "allgather": "all_gather",
+    "ALLGATHER_coalesced": "all_gather",
+    "REDUCE_SCATTER_coalesced": "reduce_scatter",
+    "alltoall": "all_to_all",
+    "gather_single": "gather",
     "all_reduce_barrier": "barrier",
     "allreduce": "all_reduce",
     "allreduce_coalesced": "all_reduce",

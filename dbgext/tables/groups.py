@@ -10,17 +10,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.messages.communication import Communication, RecordedCall
+from dbgext.protocol.messages.communication import Communication, GroupState, RecordedCall
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.ranksets import MAX_RANK, bounds_of, format_ranks, unpack_members
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.tables.arrays import Ints
+from dbgext.tables.backends import HOST_BACKEND, hook
 from dbgext.tables.likeness import Likeness
 from dbgext.tables.rows import (
     GroupRow,
 )
 
 DEFAULT_DESC = "default_pg"
+_DEVICE_BACKENDS = ("nccl", "xccl")
 _MOST_GLOO_RANKS = 1 << 17  # A longer first dimension is the tensor's own, and not a count of ranks.
 
 
@@ -64,7 +66,10 @@ class Groups:
         return self._unpack(packed)
 
     def table(self) -> pd.DataFrame:
-        rows = [GroupRow(g.key, g.name, g.desc, g.backend, g.members, g.is_known) for g in self._all.values()]
+        rows = [
+            GroupRow(g.key, g.name, g.desc, g.backend, g.members, g.is_known, g.backend in _DEVICE_BACKENDS)
+            for g in self._all.values()
+        ]
         return pd.DataFrame(rows, columns=GroupRow._fields)
 
     def links(self) -> pd.DataFrame:
@@ -127,7 +132,10 @@ class Groups:
         for live in communication.get("groups", []):
             declared[live["name"]] = live["desc"], self._unpack(live["members"])
             self.world_size = max(self.world_size, self._size_for(live["members"]))
-            backends.setdefault(live["name"], {_main_backend(live["backend"]): None})
+            counts = counts_by_backend(live)
+            used = [backend for backend, count in counts.items() if count and "issued_by" in live]
+            own = backends.setdefault(live["name"], {})
+            own |= dict.fromkeys(used or ([] if own else [max(counts, key=lambda backend: backend != HOST_BACKEND)]))
         found = {}
         for name in {**declared, **backends}:
             desc, members = declared.get(name, (descs.get(name, ""), ()))
@@ -180,7 +188,13 @@ class Groups:
 
 def backend_of(call: RecordedCall) -> str:
     backend, colon, _ = call["name"].partition(":")
-    return _main_backend(backend) if colon else "nccl"  # nccl2 and nccl-lazy are NCCL too.
+    return _main_backend(backend) if colon and not hook.wrote(call) else "nccl"  # nccl2 and nccl-lazy are NCCL too.
+
+
+def counts_by_backend(live: GroupState) -> dict[str, int]:
+    """An agent of the first release tells only one count."""
+    told = live.get("issued_by") or {live["backend"]: live["issued"]}
+    return {_main_backend(backend): count for backend, count in told.items()}
 
 
 def two_runs(first: str | None, second: str | None, how: str) -> DbgextError:
@@ -190,7 +204,7 @@ def two_runs(first: str | None, second: str | None, how: str) -> DbgextError:
 @functools.lru_cache(64)
 def _main_backend(config: str) -> str:
     return next(
-        (name for name in ("nccl", "xccl") if name in config),
+        (name for name in _DEVICE_BACKENDS if name in config),
         "gloo" if config == "undefined" else config.rpartition(":")[2],
     )
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.ranksets import unpack_members
 from dbgext.protocol.replies import Body, Replies
 from dbgext.tables.look import Look
@@ -42,6 +43,7 @@ class Likeness:
     def expanded(self, look: Look, links: pd.DataFrame) -> Look:
         """`links` has, for each `group` of a `rank` with detail, each `other` rank and its `other_group`."""
         threads = look.threads
+        is_native = threads["thread"].astype(str).str.startswith(NATIVE_THREADS)
         counts = look.transfer_counts.astype({"rank": int, "group": object, "peer": int})
         is_telling = _telling_entries(look.entries, look.groups)
         # Where only the detailed ranks have an entry, each votes for its whole kind.
@@ -52,7 +54,7 @@ class Likeness:
         return replace(
             look,
             ranks=self.copied(look.ranks),
-            threads=self.copied(threads, (threads["main"] | threads["awaits_handle"]) & ~threads["child"]),
+            threads=self.copied(threads, (threads["main"] | threads["awaits_handle"] | is_native) & ~threads["child"]),
             creations=self.copied(look.creations, _telling_creations(look.creations)),
             transfer_counts=_joined(counts, _in_own_groups(counts, links)),
             entries=entries,
@@ -93,9 +95,7 @@ def _telling_entries(entries: pd.DataFrame, groups: pd.DataFrame) -> pd.Series:
     lasts = queues.tail(1)
     variants = collectives[collectives["op"] != "?"].drop_duplicates(["group", "seq", "op", "size", "dtype", "root"])
     disputed = variants[variants.duplicated(["group", "seq"])].drop_duplicates(["family", "seq"]).sort_values("seq")
-    positions = pd.concat(
-        [queues.head(1), lasts[lasts["backend"] == "gloo"], disputed.groupby("family").head(_MOST_DISPUTED)]
-    )
+    positions = pd.concat([queues.head(1), lasts[~lasts["on_device"]], disputed.groupby("family").head(_MOST_DISPUTED)])
     at = pd.MultiIndex.from_frame(table[["family", "seq"]]).isin(pd.MultiIndex.from_frame(positions[["family", "seq"]]))
     times = entries[["created", "finished"]].max(axis=1)
     is_newest = times == times.groupby(entries["rank"]).transform("max")  # It tells how long the rank has been idle.

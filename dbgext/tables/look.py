@@ -5,7 +5,8 @@ from functools import cached_property
 
 import pandas as pd
 
-from dbgext.protocol.places import Stack
+from dbgext.protocol.messages.stacks import NATIVE_THREADS
+from dbgext.protocol.places import Stack, is_in_torch
 from dbgext.protocol.ranksets import format_ranks
 from dbgext.tables.rows import GroupRow, RankRow, ThreadRow, rows
 
@@ -38,6 +39,18 @@ class Look:
         return {row.rank: row for row in rows(self.threads[self.threads["main"] & ~self.threads["child"]], ThreadRow)}
 
     @cached_property
+    def training_thread(self) -> dict[int, ThreadRow]:
+        """The main thread. On a GPU it sleeps through backward, and a hook on autograd's thread continues its stack."""
+        found = dict(self.main_thread)
+        if self.groups["on_device"].any() or self.ranks["has_cuda"].any():
+            is_native = self.threads["thread"].astype(str).str.startswith(NATIVE_THREADS) & ~self.threads["child"]
+            for thread in rows(self.threads[is_native & ~self.threads["main"]], ThreadRow):
+                main = self.main_thread.get(thread.rank)
+                if main and is_in_torch(main.stack[-1].file, "torch.autograd"):
+                    found[thread.rank] = thread._replace(stack=main.stack + thread.stack)
+        return found
+
+    @cached_property
     def collectives(self) -> pd.DataFrame:
         return self.entries[~self.entries["is_transfer"]]
 
@@ -51,7 +64,7 @@ class Look:
 
     def stack_of(self, rank: int) -> Stack:
         """Where a rank is now, or where it raised."""
-        thread = self.main_thread.get(rank)
+        thread = self.training_thread.get(rank)
         return self.rank[rank].exception_stack or (thread.stack if thread else ())
 
     def group_name(self, key: str) -> str:

@@ -35,10 +35,23 @@ def sample_table(replies: Replies[SampleReply]) -> pd.DataFrame:
 
 
 def time_spent_table(replies: Replies[TimeSpentReply]) -> pd.DataFrame:
-    """Each rank's share of time on each of the user's lines, and, in a row with no file, in garbage collection."""
-    rows = [(a.rank, *_frame(place), place["share"]) for a in replies.answers for place in a.body["places"]]
-    rows += [(a.rank, *_GC, a.body["gc_share"]) for a in replies.answers if "gc_share" in a.body]
-    return pd.DataFrame(rows, columns=["rank", *Frame._fields, "share"]).astype({"rank": int, "share": float})
+    """Each rank's share of time on each of the user's lines, and, in a row with no file, in garbage collection.
+
+    `stood_in` is the innermost frame, or None where the thread ran Python.
+    """
+    rows = [
+        (
+            answer.rank,
+            *_frame(place),
+            place["share"],
+            _frame(inner) if (inner := place.get("stood_in", place)) else None,
+        )
+        for answer in replies.answers
+        for place in answer.body["places"]
+    ]
+    rows += [(a.rank, *_GC, a.body["gc_share"], None) for a in replies.answers if "gc_share" in a.body]
+    table = pd.DataFrame(rows, columns=["rank", *Frame._fields, "share", "stood_in"])
+    return table.astype({"rank": int, "share": float})
 
 
 class CounterRow(NamedTuple):

@@ -8,7 +8,8 @@ import pandas as pd
 from dbgext.protocol.messages.communication import Recorded
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Answer, Replies
-from dbgext.tables.groups import Group, Groups, backend_of, two_runs
+from dbgext.tables.backends import HOST_BACKEND, hook
+from dbgext.tables.groups import Group, Groups, backend_of, counts_by_backend, two_runs
 from dbgext.tables.rows import (
     CreationRow,
     TransferCountRow,
@@ -55,16 +56,53 @@ def progress_table(
     return pd.DataFrame(rows, columns=["rank", "group", "last_seq"]).astype({"rank": int, "last_seq": int}), unrecorded
 
 
+def issued_by_all(progress: pd.DataFrame, groups: pd.DataFrame, seen: set[int]) -> dict[str, int]:
+    """For each group, the last collective that all its members among the `seen` ranks have issued."""
+    by_group = progress.groupby("group")["last_seq"].agg(["min", "size"])
+    lowest, counted = by_group["min"].to_dict(), by_group["size"].to_dict()
+    return {
+        key: lowest[key] if counted[key] >= len(seen.intersection(members)) else 0
+        for key, members in zip(groups["group"], groups["members"], strict=True)
+        if key in lowest
+    }
+
+
+def unrecorded_on_device(
+    progress: pd.DataFrame, entries: pd.DataFrame, common: dict[str, int], on_device: set[str]
+) -> pd.DataFrame:
+    """The `rank`, `group` and `seq` of collectives that a counter has and no recorder, and that cannot have completed.
+
+    NCCL counts a group's first collective, then blocks until all members have come, and only then records it.
+    """
+    collectives = entries[~entries["is_transfer"]]
+    table = progress[progress["group"].isin(on_device)]
+    table = table.join(collectives.groupby(["rank", "group"])["seq"].max().rename("recorded"), on=["rank", "group"])
+    is_unrecorded = table["recorded"].fillna(0) < table["last_seq"]
+    waits_here = pd.MultiIndex.from_frame(collectives.loc[~collectives["done"], ["rank", "group"]])
+    table = table[is_unrecorded & ~pd.MultiIndex.from_frame(table[["rank", "group"]]).isin(waits_here)]
+    first_lacking = table["group"].map(common).astype(int) + 1
+    # A peer that has recorded the first collective may have finished setting up sooner.
+    pending = collectives.loc[~collectives["done"] & (collectives["seq"] == 1), "group"]
+    is_setting_up = (table["last_seq"] == 1) & table["group"].isin(pending)
+    table = table.assign(
+        seq=first_lacking.clip(lower=table["recorded"].fillna(0) + 1).mask(is_setting_up, 1).astype(int)
+    )
+    return table.loc[table["seq"] <= table["last_seq"], ["rank", "group", "seq"]]
+
+
 def _counters(answer: Answer[LookReply], groups: Groups) -> Iterator[tuple[Group, Counter, bool]]:
     """Each group's counters on this rank, and whether they count sends and receives too."""
     communication, own = answer.body.get("communication"), groups.of(answer)
     if not communication:
         return
     if "groups" in communication:
-        inexact = {"gloo", *communication.get("hooked", [])}  # torch's hook does not number by the group's counter.
+        # torch's hook does not number by the group's counter.
+        inexact = {HOST_BACKEND, *communication.get("hooked", [])}
+        hooked = {call["group"] for each in communication["recorders"] for call in each["calls"] if hook.wrote(call)}
         for live in communication["groups"]:
-            if len(matches := [group for (name, _), group in own.items() if name == live["name"]]) == 1:
-                yield matches[0], (live["issued"], live["issued"]), matches[0].backend in inexact
+            for backend, issued in counts_by_backend(live).items():
+                if group := own.get((live["name"], backend)):
+                    yield group, (issued, issued), backend in inexact or live["name"] in hooked
         return
     for recorded in communication["recorders"]:
         with_transfers = {
@@ -113,6 +151,7 @@ def creation_table(replies: Replies[LookReply], groups: Groups) -> pd.DataFrame:
             c["name"],
             c["desc"],
             groups.members_from(c["members"]),
+            groups.members_from(c.get("needs", c["members"])),
             c["started"],
             bool(c["finished"]),
             math.nan if c["timeout"] is None else c["timeout"],

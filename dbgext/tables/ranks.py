@@ -6,7 +6,7 @@ import pandas as pd
 
 from dbgext.protocol.failures import Code, Failure, Failures
 from dbgext.protocol.messages.communication import Communication
-from dbgext.protocol.messages.looks import LookReply, Part
+from dbgext.protocol.messages.looks import LookReply, Part, Place
 from dbgext.protocol.places import Frame
 from dbgext.protocol.ranksets import unpack_members
 from dbgext.protocol.replies import Answer, Replies
@@ -42,12 +42,15 @@ def _describe(answer: Answer[LookReply], pool: StackPool) -> RankRow:
         issued=status.get("issued"),
         idle=status.get("idle", math.nan),
         silent=status.get("silent", 0.0),
+        still=math.nan if (still := status.get("still")) is None else still,
         cpu=status.get("cpu", math.nan),
         time=status.get("time", math.nan),
         clock_offset=answer.clock_offset,
         clock_error=answer.clock_error,
         clock_known=status.get("clock_known", True),
-        place=Frame(place[1], place[0], place[2]) if place else None,
+        place=_frame(place) if place else None,
+        recent_places=tuple(map(_frame, status.get("recent_places", ()))),
+        file_work=status.get("file_work"),
         paused=status.get("paused"),
         pauses=tuple(status.get("pauses", ())),
         exit_status=status.get("exit_status"),
@@ -57,9 +60,15 @@ def _describe(answer: Answer[LookReply], pool: StackPool) -> RankRow:
         exception_stack=pool.add(raised["frames"]) if raised else (),
         path=status.get("path"),
         attached=status.get("attached", False),
+        has_cuda=status.get("cuda", False),
     )
     communication = answer.body.get("communication")
     return _with_record(row, communication) if communication else row
+
+
+def _frame(place: Place) -> Frame:
+    file, function, line = place
+    return Frame(function, file, line)
 
 
 def _with_record(row: RankRow, communication: Communication) -> RankRow:

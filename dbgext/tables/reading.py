@@ -1,44 +1,75 @@
 """All the tables of one look at a job."""
 
+import math
+
 import pandas as pd
 
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
-from dbgext.tables import progress, ranks, stacks
-from dbgext.tables.entries import Call, EntryTable, Issued
+from dbgext.tables import completion, progress, ranks, stacks
+from dbgext.tables.columns import Call, Issued
+from dbgext.tables.entries import EntryTable
 from dbgext.tables.groups import Groups
 from dbgext.tables.likeness import Likeness
 from dbgext.tables.look import Look
+from dbgext.tables.rows import GroupRow, rows
 
 
 @without_collector
 def read_look(replies: Replies[LookReply], is_live: bool) -> Look:
     likeness = Likeness(replies)
     groups = Groups(replies, likeness)
-    table = EntryTable(groups)
+    group_table = groups.table()
+    table = EntryTable(groups, is_live)
     table.read(replies)
     entries = table.frame()
     progress.check_one_run(replies, entries)
     last_issued, unrecorded = progress.progress_table(replies, groups, entries)
-    if unrecorded:
-        table.add_rows(
-            [Issued(rank, table.add_call(Call(group.key, group.backend)), seq) for rank, group, seq in unrecorded]
-        )
+    added = [Issued(rank, table.add_call(Call(group.key, group.backend)), seq) for rank, group, seq in unrecorded]
+    seen = {answer.rank for answer in replies.answers if answer.body.get("communication")}
+    issued_by_all = progress.issued_by_all(last_issued, group_table, seen)
+    if is_live and group_table["on_device"].any():
+        added += _only_counted(replies, table, entries, last_issued, group_table, issued_by_all)
+    if added:
+        table.add_rows(added)
         entries = table.frame()
+    transfer_counts = progress.transfer_count_table(replies, groups, entries)
     look = Look(
         ranks=ranks.rank_table(replies, groups.world_size),
         threads=stacks.thread_table(replies),
-        groups=groups.table(),
-        entries=entries,
+        groups=group_table,
+        entries=completion.settled(entries, issued_by_all, transfer_counts, seen),
         progress=last_issued,
-        transfer_counts=progress.transfer_count_table(replies, groups, entries),
+        transfer_counts=transfer_counts,
         creations=progress.creation_table(replies, groups),
         is_live=is_live,
         span=replies.span,
         is_confirmed=bool(replies.likeness),
     )
     return likeness.expanded(look, groups.links()) if likeness.others else look
+
+
+def _only_counted(
+    replies: Replies[LookReply],
+    table: EntryTable,
+    entries: pd.DataFrame,
+    last_issued: pd.DataFrame,
+    groups: pd.DataFrame,
+    issued_by_all: dict[str, int],
+) -> list[Issued]:
+    """Rows for what only an agent's counters show. Each was issued when its rank last communicated."""
+    group_of = {group.group: group for group in rows(groups[groups["on_device"]], GroupRow)}
+    bodies = {answer.rank: answer.body for answer in replies.answers}
+    found = []
+    counted = progress.unrecorded_on_device(last_issued, entries, issued_by_all, set(group_of))
+    for rank, key, seq in counted.itertuples(index=False):
+        status, communication = bodies[rank]["status"], bodies[rank].get("communication")
+        if communication and "groups" in communication:
+            timeout = communication.get("timeouts", {}).get(group_of[key].name, math.nan)
+            call = table.add_call(Call(key, group_of[key].backend, timeout=timeout))
+            found.append(Issued(rank, call, seq, created=status.get("time", math.nan) - status.get("idle", 0.0)))
+    return found
 
 
 def raw_entry_table(replies: Replies[LookReply]) -> pd.DataFrame:

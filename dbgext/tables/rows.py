@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar, cast
 
 import pandas as pd
 
-from dbgext.protocol.messages.looks import Pause, PauseReason, State
+from dbgext.protocol.messages.looks import FileWork, Pause, PauseReason, State
 from dbgext.protocol.places import Frame, Stack
 
 Row = TypeVar("Row", bound=NamedTuple)
@@ -30,12 +30,15 @@ class RankRow(NamedTuple):
     issued: int | None = None
     idle: float = math.nan
     silent: float = 0.0
+    still: float = math.nan  # Seconds for which its main thread has run no Python.
     cpu: float = math.nan
     time: float = math.nan  # On the rank's own clock, as all of its times are.
     clock_offset: float = 0.0
     clock_error: float = 0.0
     clock_known: bool = True
-    place: Frame | None = None
+    place: Frame | None = None  # At its last heartbeat.
+    recent_places: tuple[Frame, ...] = ()
+    file_work: FileWork | None = None
     paused: PauseReason | None = None
     pauses: tuple[Pause, ...] = ()
     exit_status: int | None = None
@@ -46,6 +49,7 @@ class RankRow(NamedTuple):
     path: str | None = None
     has_record: bool = False
     attached: bool = False
+    has_cuda: bool = False
     last_poll: float = 0.0
     init: Literal["before", "in", "after", "unknown"] = "unknown"  # In relation to init_process_group.
     init_started: float = math.nan
@@ -76,6 +80,7 @@ class GroupRow(NamedTuple):
     backend: str
     members: tuple[int, ...]
     members_known: bool  # False where they are only those seen in it.
+    on_device: bool
 
 
 class EntryRow(NamedTuple):
@@ -84,7 +89,7 @@ class EntryRow(NamedTuple):
     id: int
     rank: int
     group: str
-    backend: str
+    on_device: bool  # The host only queues it.
     op: str  # ? if only a counter shows it.
     seq: int  # A collective's position in its group. A transfer's number among those with its peer, or 0.
     input_sizes: list[list[int]]
@@ -99,19 +104,24 @@ class EntryRow(NamedTuple):
     timeout: float
     done: bool
     overtaken: bool  # Pending, though something later has completed: it does not hold the rank up.
+    is_timed: bool  # `started` is known.
+    started: bool
     thread_id: int
     waiter: int  # The thread that waits for a transfer, or 0.
     waited: float
     stack: Stack
+    sends: tuple[int, ...]  # Of an all_to_all, where known: the elements for each member.
+    receives: tuple[int, ...]
 
 
 class CreationRow(NamedTuple):
-    """A call of new_group."""
+    """A call of new_group or split_group."""
 
     rank: int
     name: str
     desc: str
     members: tuple[int, ...]
+    needs: tuple[int, ...]  # Those who must come for it to end.
     started: float
     done: bool
     timeout: float

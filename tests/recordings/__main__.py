@@ -18,7 +18,7 @@ from dbgext.sources import snapshot_file
 from dbgext.sources.discovery import open_target
 from dbgext.sources.snapshot import part_name
 from tests.answers import chosen
-from tests.harness import TESTS, jobs_in, wait_for
+from tests.harness import EMULATOR_VENV, TESTS, jobs_in, wait_for
 from tests.recordings import EVERY_S, LENGTH_S, path_of
 
 # What explains a fault, and does not change while it lasts.
@@ -50,6 +50,7 @@ def record(job, jobs):
 
 def without_this_machine(text, folder):
     replacements = {
+        str(EMULATOR_VENV): "/venv",
         sysconfig.get_path("purelib"): "/venv/lib/python3.11/site-packages",
         os.path.dirname(os.__file__): "/usr/lib/python3.11",
         str(TESTS): "/app",

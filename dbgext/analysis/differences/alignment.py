@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from dbgext.protocol.places import Frame, own_frame
+from dbgext.tables.calls import UNKNOWN_PARTS
 from dbgext.tables.look import POSITION, Look
 from dbgext.tables.rows import (
     EntryRow,
@@ -13,7 +14,6 @@ from dbgext.tables.rows import (
 )
 
 _MOST_INTERLEAVED = 8
-_UNKNOWN = {"op": "?", "size": -1, "dtype": "", "root": -1}  # In the order in which they are compared.
 
 
 def conflicts(look: Look) -> pd.DataFrame:
@@ -25,7 +25,7 @@ def conflicts(look: Look) -> pd.DataFrame:
     position = entries.groupby(POSITION, sort=False).ngroup()
     aspect = pd.Series("", index=entries.index, dtype=object)
     odd = pd.Series(False, index=entries.index)
-    for name, unknown in _UNKNOWN.items():
+    for name, unknown in UNKNOWN_PARTS.items():
         known = ~odd & (entries[name] != unknown)
         values = pd.Series(pd.factorize(entries.loc[known, name])[0], index=entries.index[known])
         by_position = values.groupby(position[known])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dbgext.analysis.differences import alignment
 from dbgext.analysis.differences.alignment import call_site, describe_call
 from dbgext.analysis.phases import locate
-from dbgext.analysis.speed import stragglers
+from dbgext.analysis.speed.arrivals import arrivals
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.ranksets import format_ranks
 from dbgext.protocol.text import duration
@@ -124,7 +124,7 @@ def build_grid(
     lags = None
     if by_lag:
         lags = np.full(states.shape, np.nan)
-        lags[cells] = placed["entry"].map(stragglers.arrivals(look)["lag"])
+        lags[cells] = placed["entry"].map(arrivals(look)["lag"])
 
     usual = entries.sort_values("odd", kind="stable").drop_duplicates("column").set_index("column")
     columns = [Column(look.group_name(usual["group"][n]), seq, usual["op"][n]) for (_, seq), n in column_of.items()]

@@ -1,8 +1,10 @@
 """Which exceptions are a rank's own, and which only follow from a peer's fault."""
 
-from dbgext.protocol.places import Stack
+from dbgext.protocol.places import Stack, is_in_torch
 from dbgext.tables.look import Look
 from dbgext.tables.rows import RankRow, rows
+
+_ERRORS_OF_BACKENDS = [f"torch.distributed.Dist{kind}Error" for kind in ("", "Backend", "Network", "Store")]
 
 
 def have_all_ended(look: Look) -> bool:
@@ -13,8 +15,12 @@ def raised_in_communication(stack: Stack, exception: str | None) -> bool:
     """Whether a rank died of a peer's fault: a timeout or a closed connection."""
     if not stack or not exception:
         return False
-    is_backend_error = "gloo/transport" in exception or ("Dist" in exception.partition(":")[0] and "Error" in exception)
-    return is_backend_error or (stack[-1].file.endswith("distributed_c10d.py") and exception.startswith("RuntimeError"))
+    type_name, _, message = exception.partition(":")
+    if type_name in _ERRORS_OF_BACKENDS:
+        return True
+    # gloo has no type of its own, and raises from backward too.
+    is_from_backend = is_in_torch(stack[-1].file, "torch.distributed.distributed_c10d") or "gloo/transport" in message
+    return type_name == "RuntimeError" and is_from_backend
 
 
 def first_to_raise(look: Look) -> list[RankRow]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from dbgext.analysis.explain.faults import describe_operation
-from dbgext.analysis.hangs.wait_graph import Operation, WaitGraph
-from dbgext.analysis.hangs.waits import Strength
+from dbgext.analysis.explain.activity import describe_operation
+from dbgext.analysis.hangs.facts import Strength
+from dbgext.analysis.hangs.graph import WaitGraph
+from dbgext.analysis.hangs.operations import Operation
 
 _MOST_ARROWS = 10
 
@@ -19,16 +20,17 @@ class Arrow:
 
 def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
     """For each rank that is held up, its shortest way towards a culprit or another end of the graph."""
-    blocking = graph.blocking()
-    held = [op for op in graph.operations if op in blocking]
+    held = [op for op in graph.operations if op in graph.held]
     drawn: dict[Operation, tuple[list[int], set[int], int]] = {}
     reached, frontier, depth = set(culprits | ends), culprits | ends, 0
     while frontier:
         newly: set[int] = set()
         for operation in graph.waiting_for(frontier):
             new = (w for w in operation.waits if w.rank not in reached or (w.rank in culprits and depth == 0))
-            waiters = [w.rank for w in new if w.rank not in newly and w.strength == graph.strength(w.rank)]
-            if waiters and operation not in drawn:
+            waiters = [
+                w.rank for w in new if w.rank not in newly and not w.is_queued and w.strength == graph.strength(w.rank)
+            ]
+            if waiters and operation not in drawn and operation.awaited:
                 drawn[operation] = waiters, operation.awaited & frontier, depth
                 newly |= set(waiters)
         frontier, depth = newly - reached, depth + 1

@@ -4,13 +4,14 @@ from collections.abc import Sized
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from dbgext.analysis.hangs.waits import Doing, doing
-from dbgext.protocol.places import Frame, Owner, own_frame, owner_of
+from dbgext.analysis.hangs.helpers import stuck_helpers
+from dbgext.protocol.places import Frame, own_frame
 from dbgext.tables.look import Look
-from dbgext.tables.rows import (
-    ThreadRow,
-    rows,
-)
+
+MOST_PLACES = 256  # Ranks whose lines are listed.
+MOST_EXAMPLES = 4
+TIMING = "`dbgext run --gpu-timing` (TORCH_NCCL_ENABLE_TIMING=1)"
+_MOST_LINES = 3  # For one rank.
 
 
 class Where(TypedDict):
@@ -26,6 +27,7 @@ class FindingRecord(TypedDict):
     summary: str
     cause: str | None
     culprits: list[int]
+    suspects: list[int]
     evidence: list[str]
     remedy: str
     next_step: str
@@ -42,12 +44,14 @@ class Finding:
     next_step: str = ""
     where: list[Where] = field(default_factory=list)
     position: tuple[str, int] | None = None  # The collective to centre a heatmap on.
+    suspects: list[int] = field(default_factory=list)
 
     def as_json(self) -> FindingRecord:
         return {
             "summary": sentence(self.summary),
             "cause": self.cause,
             "culprits": list(map(int, self.culprits)),
+            "suspects": list(map(int, self.suspects)),
             "evidence": list(self.evidence),
             "remedy": self.remedy,
             "next_step": self.next_step,
@@ -67,28 +71,14 @@ def place(rank: int, frame: Frame) -> Where:
     return {"rank": int(rank), "file": frame.file, "line": int(frame.line), "function": frame.function}
 
 
-def stuck_helpers(look: Look, rank: int) -> list[ThreadRow]:
-    """The children and threads that a blocked main thread may be waiting for: those inside the user's code."""
-    main = look.main_thread.get(rank)
-    if main is None or look.rank[rank].exception or doing(main) in (Doing.AWAITING, Doing.IN_TORCH):
-        return []
-    others = look.threads[(look.threads["rank"] == rank) & (look.threads["child"] | ~look.threads["main"])]
-    busy = [thread for thread in rows(others, ThreadRow) if own_frame(thread.stack)]
-    if look.rank[rank].state == "gil_held":
-        return [thread for thread in busy if thread.holds_gil and not thread.child]
-    in_library = owner_of(main.stack[-1].file) == Owner.RUNTIME
-    children = [thread for thread in busy if thread.child and thread.main and in_library]
-    # A thread that wakes now and then needs the GIL, so any main thread is on a futex for a moment.
-    is_on_lock = ("futex" in main.kernel_wait or main.kernel_wait == "unknown") and "sleep(" not in main.stack[-1].code
-    threads = [thread for thread in busy if not thread.child and is_on_lock]
-    return children + ([thread for thread in threads if thread.related] or threads)
+def present_frame(look: Look, rank: int) -> Frame | None:
+    """The user's line at which a rank stands. A heartbeat tells that only while heartbeats get through."""
+    row = look.rank[rank]
+    return own_frame(look.stack_of(rank)) or (row.place if row.state in ("running", "paused") else None)
 
 
-def where(look: Look, rank: int, fallback: Frame | None = None) -> list[Where]:
-    frame = (
-        own_frame(look.stack_of(rank))
-        or fallback
-        or (look.rank[rank].place if look.rank[rank].state != "exited" else None)
-    )
-    frames = [frame, *(own_frame(helper.stack) for helper in stuck_helpers(look, rank))]
-    return [place(rank, each) for each in dict.fromkeys(frames) if each]
+def where(look: Look, rank: int, issued: Frame | None = None) -> list[Where]:
+    """The line that issued the operation, then where the rank stands, then its stuck children and threads."""
+    frames = [issued, present_frame(look, rank), *(own_frame(helper.stack) for helper in stuck_helpers(look, rank))]
+    distinct = {(frame.file, frame.line): frame for frame in frames if frame}
+    return [place(rank, frame) for frame in distinct.values()][:_MOST_LINES]

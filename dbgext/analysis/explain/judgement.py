@@ -14,10 +14,15 @@ class Judgement:
     arrows: list[Arrow] = field(default_factory=list)
     outlook: str = ""
     at_breakpoint: list[int] = field(default_factory=list)  # Ranks that wait for a console.
+    settles_in: float | None = None  # Seconds after which a verdict that is not yet `hung` would be.
 
     @property
     def culprits(self) -> list[int]:
         return sorted({rank for finding in self.findings for rank in finding.culprits})
+
+    @property
+    def suspects(self) -> list[int]:
+        return sorted({rank for finding in self.findings for rank in finding.suspects}.difference(self.culprits))
 
     @property
     def cause(self) -> str | None:

@@ -2,11 +2,16 @@
 
 from dbgext.analysis import phases
 from dbgext.analysis.differences.alignment import Side
-from dbgext.analysis.explain.findings import Finding, verb
-from dbgext.analysis.hangs.faults import Fault
+from dbgext.analysis.explain.activity import describe_creation, describe_operation
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, verb
+from dbgext.analysis.explain.stuck import places_on_stacks
+from dbgext.analysis.hangs.disagreements import Disagreement, calls_on_stacks
+from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.phases import locate, quote
+from dbgext.protocol.messages.communication import SPLIT
 from dbgext.protocol.places import Frame, Stack, own_frame
-from dbgext.protocol.ranksets import format_ranks, name_ranks
+from dbgext.protocol.ranksets import name_ranks
+from dbgext.tables.calls import elements
 from dbgext.tables.look import Look
 from dbgext.tables.rows import (
     EntryRow,
@@ -25,10 +30,15 @@ _BY_ASPECT = {
 }
 
 
-def explain_mismatch(look: Look, fault: Fault) -> Finding:
-    if fault.creators:
-        return _creation(look, fault)
-    odd, other = fault.sides[0], fault.sides[-1]
+def explain_mismatch(graph: WaitGraph, disagreement: Disagreement) -> Finding:
+    if disagreement.about == "stacks":
+        return _stacks(graph, disagreement)
+    in_words = {"call": _call, "backend": _backend, "splits": _splits, "creation": _creation}
+    return in_words[disagreement.about](graph.look, disagreement)
+
+
+def _call(look: Look, disagreement: Disagreement) -> Finding:
+    odd, other = disagreement.sides[0], disagreement.sides[-1]
     entry = odd.entry
     at = f"#{entry.seq} of group {look.group_label(entry.group)}"
     story, remedy = _story(look, odd, other)
@@ -36,7 +46,7 @@ def explain_mismatch(look: Look, fault: Fault) -> Finding:
     if other.is_odd:
         summary += "; neither side is the majority"
     evidence = [f"first divergence: {at}, in {odd.aspect}"]
-    for side in fault.sides[:3] + fault.sides[3:][-1:]:
+    for side in disagreement.sides[:3] + disagreement.sides[3:][-1:]:
         completed = ", completed" if not side.pending else ""
         evidence.append(
             f"{name_ranks(side.ranks)}: {side.call}{completed}" + (f" at {quote(side.site)}" if side.site else "")
@@ -51,7 +61,7 @@ def _calls(side: Side) -> str:
 
 
 def _stack(look: Look, side: Side) -> Stack:
-    return side.entry.stack or (look.stack_of(side.ranks[0]) if side.pending else ())
+    return side.entry.stack or (look.stack_of(side.ranks[0]) if side.pending and not side.entry.on_device else ())
 
 
 def _times_called_before(look: Look, side: Side, site: Frame | None) -> int:
@@ -123,12 +133,43 @@ def _earlier_drift(look: Look, odd: Side, other: Side) -> list[str]:
     return [f"their calls have come from different lines since #{seq}: {lines}"]
 
 
-def _creation(look: Look, fault: Fault) -> Finding:
-    sides = sorted(fault.creators.items(), key=lambda side: len(side[1]))
+def _backend(look: Look, disagreement: Disagreement) -> Finding:
+    odd, other = disagreement.sides
+    odd_call, other_call = (f"{_calls(side)} on {look.group[side.entry.group].backend}" for side in (odd, other))
+    return Finding(
+        f"in group {look.group_label(odd.entry.group)}, {odd_call} while {other_call}",
+        evidence=[f"{name_ranks(side.ranks)}: {side.call} at {quote(side.site)}" for side in (odd, other)],
+        remedy="The tensor's device picks the back end. Put it on the same kind of device on every rank.",
+    )
+
+
+def _splits(look: Look, disagreement: Disagreement) -> Finding:
+    name = describe_operation(look, disagreement.operations[0])
+    site = own_frame(disagreement.entries[0].stack)
+    clauses = [
+        f"rank {each.sender} sends {each.sent:,} elements to rank {each.receiver}, which expects {each.expected:,}"
+        for each in disagreement.misfits[:MOST_EXAMPLES]
+    ]
+    if not clauses:
+        sent = sum(elements(entry.input_sizes) for entry in disagreement.entries)
+        expected = sum(elements(entry.output_sizes) for entry in disagreement.entries)
+        clauses = [f"the ranks send {sent:,} elements in all and expect {expected:,}, and no record shows their splits"]
+    return Finding(
+        f"the splits of {name} do not fit: {clauses[0]}" + (f" ({locate(site)})" if site else ""),
+        evidence=clauses[1:] + ([f"issued at {quote(site)}"] if site else []),
+        remedy="Each rank's output splits must be its peers' input splits for it. Exchange the counts first.",
+    )
+
+
+def _creation(look: Look, disagreement: Disagreement) -> Finding:
+    operation = disagreement.operations[0]
+    name = operation.creation.name if operation.kind == "creation" else ""
+    function = "split_group" if name.startswith(SPLIT) else "new_group"
+    sides = sorted(disagreement.creators.items(), key=lambda side: len(side[1]))
     clauses, evidence = [], []
     for members, ranks in sides:
         frame = own_frame(look.stack_of(ranks[0]))
-        did = "skipped new_group" if members is None else f"called new_group([{format_ranks(members, most=4)}])"
+        did = f"skipped {function}" if members is None else f"called {describe_creation(name, members)}"
         clauses.append(f"{name_ranks(ranks)} {did}")
         evidence.append(f"{clauses[-1]}, and {verb(ranks, 'is', 'are')} at {quote(frame)}")
     frame = own_frame(look.stack_of(sides[0][1][0]))
@@ -137,5 +178,15 @@ def _creation(look: Look, fault: Fault) -> Finding:
         f"{clauses[0]} (now at {locate(frame)}) while {clauses[-1]}"
         + ("; neither side is the majority" if is_tie else ""),
         evidence=evidence[:6],
-        remedy="Every rank must call new_group for every group, in the same order, even for one that it is not in.",
+        remedy=f"Every rank must call {function} for every group, in the same order, even for one that it is not in.",
+    )
+
+
+def _stacks(graph: WaitGraph, disagreement: Disagreement) -> Finding:
+    waiters = disagreement.operations[0].waiters
+    ((call, place), odd), ((usual, _), _) = calls_on_stacks(graph.facts, waiters).items()
+    return Finding(
+        f"rank {odd[0]} is in {call} ({place}) while all others are in {usual}",
+        evidence=places_on_stacks(graph, waiters),
+        remedy="Under `dbgext run`, the collectives of each rank would settle it.",
     )

@@ -43,8 +43,19 @@ def _fixed(look: Look, straggler: Straggler, spent: pd.DataFrame | None) -> Find
         remedy="Find what takes longer there than on the other ranks: its data, its share of the work, or its host.",
         next_step=f"%dist_sample --duration {min(max(round(3 * straggler.period), 3), 60)}",
     )
-    if spent is not None:
+    if straggler.part == "device":
+        finding.summary += f". {verb(ranks, 'Its device is', 'Their devices are')} slow, not the host"
+        finding.evidence.append(
+            "the device starts the collective late, though its host has issued it in time or waits for it"
+        )
+        finding.remedy = (
+            "Compare that GPU's share of the work with its peers', then its clocks, temperature and errors."
+        )
+        finding.next_step = "%dist_profile"
+    elif spent is not None:
         _locate(finding, spent)
+    if straggler.part == "host" and straggler.entry.on_device:
+        finding.evidence.append("the host is slow, and keeps its device waiting for work")
     if is_host:
         finding.remedy = "Suspect the host before the code: other load on it, its cooling, its disks and its network."
     elif has_other_hosts and neighbours:

@@ -1,87 +1,139 @@
-"""What one look shows, and what further looks could settle."""
+"""The four steps for one look, and what further looks could settle."""
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
-from dbgext.analysis.differences import alignment
 from dbgext.analysis.endings.exceptions import have_all_ended
-from dbgext.analysis.hangs.faults import Fault, FaultFinder
+from dbgext.analysis.hangs import pace
+from dbgext.analysis.hangs.facts import Facts
+from dbgext.analysis.hangs.faults import Fault, find_faults
+from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.hangs.network import refused_on_loopback
-from dbgext.analysis.hangs.wait_graph import PARTIAL_OPS, WaitGraph
-from dbgext.analysis.hangs.waits import find_waits
+from dbgext.analysis.hangs.pace import Standstill
+from dbgext.analysis.hangs.waits import Wait, find_waits
+from dbgext.protocol.places import own_frame
+from dbgext.tables.devices import Devices
 from dbgext.tables.look import Look
+from dbgext.tables.rows import CreationRow, EntryRow
 
 NETWORK_MAY_EXPLAIN = (None, "startup", "transport", "device", "unreachable")
 _CONFIRM_S = 0.2
+_MOST_SEARCHED = 8
+_MOST_COMPARED = 64
+
+
+class Question(NamedTuple):
+    """A standstill that is settled after this time, unless this rank moves."""
+
+    seconds: float
+    rank: int
+    queued: float | None  # If its stream waits, when that operation was issued: a host's moves say nothing of its end.
 
 
 class Assessment:
-    """A fault that only history convicts must be seen in an earlier look as well."""
+    """A fault that only time convicts must be seen in an earlier look as well."""
 
-    def __init__(self, look: Look, earlier: "Assessment | None" = None) -> None:
-        self.look = look = _with_failures_pending(look)
-        self.graph = WaitGraph(look, find_waits(look))
-        self.faults = sorted(filter(self._may_last, FaultFinder(self.graph).find()), key=self._began)
-        self._stood_before = {key for fault in (earlier.faults if earlier else []) for key in _waits_of(fault)}
+    def __init__(self, look: Look, earlier: "Assessment | None" = None, devices: Devices | None = None) -> None:
+        self.look = look
+        self.facts = Facts(look, devices or Devices())
+        self.graph = WaitGraph(self.facts, find_waits(self.facts))
+        measured = [pace.measure(self.graph, fault) for fault in find_faults(self.graph)]
+        self.standstills = sorted(filter(self._may_last, self._merged(self._eliminated(measured))), key=self._began)
+        self._stood_before = {key for each in earlier.standstills for key in earlier._keys(each)} if earlier else set()
 
-    def _may_last(self, fault: Fault) -> bool:
+    def _eliminated(self, standstills: list[Standstill]) -> list[Standstill]:
+        """Beside a fault that is seen, a rank that is not seen may be waiting for that."""
+        has_rival = any(each.is_ripe and each.fault.cause and not each.fault.is_by_elimination for each in standstills)
+        if not has_rival:
+            return standstills
+        doubted = [each.fault for each in standstills if each.fault.is_by_elimination or each.fault.cause is None]
+        ranks = {rank for fault in doubted for rank in fault.culprits | fault.suspects}
+        # Waits that are not on record are then taken to be waits for that fault.
+        suspects = {rank for rank in ranks if any(op.kind != "unrecorded" for op in self.graph.waiting_for([rank]))}
+        kept = [each for each in standstills if each.fault.cause and not each.fault.is_by_elimination]
+        if suspects:
+            kept.append(pace.measure(self.graph, Fault(None, set(), self.graph.waiting_for(suspects), suspects)))
+        return kept
+
+    def _merged(self, standstills: list[Standstill]) -> list[Standstill]:
+        """Ranks that are absent in the same way are one fault."""
+        alike: dict[object, list[Standstill]] = {}
+        for each in standstills:
+            key: object = each
+            if each.fault.culprits and each.fault.cause not in ("mismatch", "deadlock", "device"):
+                rank = min(each.fault.culprits)
+                key = (
+                    each.fault.cause,
+                    each.is_ripe,
+                    own_frame(self.look.stack_of(rank)),
+                    self.look.rank[rank].exception,
+                )
+            alike.setdefault(key, []).append(each)
+        return [self._joined(group) if len(group) > 1 else group[0] for group in alike.values()]
+
+    def _joined(self, group: list[Standstill]) -> Standstill:
+        culprits = {rank for each in group for rank in each.fault.culprits}
+        fault = replace(group[0].fault, culprits=culprits, operations=self.graph.waiting_for(culprits))
+        return replace(min(group, key=lambda each: each.stood), fault=fault)
+
+    def _may_last(self, standstill: Standstill) -> bool:
         """A short wait for ranks that are known to move does not."""
-        return fault.is_ripe or not any(self.look.rank[rank].state == "moving" for rank in fault.suspects)
+        return standstill.is_ripe or all(self.look.rank[rank].state != "moving" for rank in standstill.fault.suspects)
 
-    def _began(self, fault: Fault) -> float:
-        return min((self.graph.began(operation) for operation in fault.operations), default=math.inf)
+    def _began(self, standstill: Standstill) -> float:
+        return min((self.graph.began(operation) for operation in standstill.fault.operations), default=math.inf)
 
-    def is_settled(self, fault: Fault) -> bool:
-        is_sure = fault.is_proven or not self.look.is_live or self.look.is_confirmed
-        return fault.is_ripe and (is_sure or not self._stood_before.isdisjoint(_waits_of(fault)))
+    def _keys(self, standstill: Standstill) -> set[tuple[object, ...]]:
+        """What identifies it across looks."""
+        fault = standstill.fault
+        waits = {self._key(wait) for operation in fault.operations for wait in operation.waits[:_MOST_COMPARED]}
+        return {(rank, *wait) for rank in sorted(fault.culprits)[:4] or [-1] for wait in waits}
+
+    def _key(self, wait: Wait) -> tuple[object, ...]:
+        item = wait.item
+        if isinstance(item, EntryRow):
+            return wait.rank, item.group, item.seq, item.peer, wait.since if item.is_transfer and wait.since > 0 else 0
+        if isinstance(item, CreationRow):
+            return wait.rank, item.name
+        return wait.rank, None if item.attached else item.issued, self.look.stack_of(wait.rank)
+
+    def is_settled(self, standstill: Standstill) -> bool:
+        is_sure = standstill.fault.is_proven or not self.look.is_live or self.look.is_confirmed
+        return standstill.is_ripe and (is_sure or not self._stood_before.isdisjoint(self._keys(standstill)))
 
     @property
-    def settled(self) -> list[Fault]:
-        return list(filter(self.is_settled, self.faults))
+    def settled(self) -> list[Standstill]:
+        return list(filter(self.is_settled, self.standstills))
 
-    def open_questions(self, within: float) -> list[tuple[float, int]]:
-        """For each fault that a look within this many seconds could settle: how long to wait, and whom to watch."""
+    @property
+    def has_ripe_fault(self) -> bool:
+        return any(each.is_ripe for each in self.standstills)
+
+    def open_questions(self, within: float) -> list[Question]:
+        """Those that a look within this many seconds could settle."""
         found = []
-        for fault in self.faults:
-            seconds = max(fault.allowance.limit - fault.stood + 0.05, 0.0 if fault.is_proven else _CONFIRM_S)
-            if not self.is_settled(fault) and seconds <= within:
-                watched = fault.operations[0].waiters if fault.operations else fault.suspects
-                found.append((seconds, min(watched)))
+        for each in self.standstills:
+            seconds = max(each.allowance.limit - each.stood + 0.05, 0.0 if each.fault.is_proven else _CONFIRM_S)
+            if not self.is_settled(each) and seconds <= within:
+                wait = min(each.fault.operations[0].waits, key=lambda wait: wait.rank)
+                is_watched = wait.is_stream and wait.rank in self.facts.last_completion
+                found.append(Question(seconds, wait.rank, wait.since if is_watched else None))
         return found
 
     def ranks_to_search(self) -> list[int]:
         """The culprits whose children may be what they wait for."""
-        absent = (fault for fault in self.faults if fault.cause in ("absent", "startup") and self.is_settled(fault))
-        return [rank for fault in absent for rank in sorted(fault.culprits)[:8]]
-
-    @property
-    def has_ripe_fault(self) -> bool:
-        return any(fault.is_ripe for fault in self.faults)
+        absent = (each.fault for each in self.settled if each.fault.cause in ("absent", "startup"))
+        return [rank for fault in absent for rank in sorted(fault.culprits)[:_MOST_SEARCHED]]
 
     def needs_network(self) -> bool:
         if have_all_ended(self.look):
             return bool(refused_on_loopback(self.look))
-        return any(self.is_settled(fault) and fault.cause in NETWORK_MAY_EXPLAIN for fault in self.faults)
+        return any(each.fault.cause in NETWORK_MAY_EXPLAIN for each in self.settled)
 
-
-def _waits_of(fault: Fault) -> set[tuple[object, ...]]:
-    """What identifies a standstill across looks."""
-    waits = {(wait.rank, wait.since) for operation in fault.operations for wait in operation.waits[:64]}
-    return {(rank, *wait) for rank in sorted(fault.culprits)[:4] or [-1] for wait in waits} or {
-        tuple(sorted(fault.suspects))
-    }
-
-
-def _with_failures_pending(look: Look) -> Look:
-    """gloo retires a collective that timed out. In a dump, a rank's last one has failed if it cannot have succeeded."""
-    if look.is_live or not (look.entries["backend"] == "gloo").any():
-        return look
-    last = look.collectives.groupby("rank").tail(1)
-    last = last[last["done"] & (last["backend"] == "gloo")]
-    reached = {group: min(by_rank.values()) for group, by_rank in look.last_seq.items()}
-    lacks_a_member = (last["seq"] == last["group"].map(reached) + 1) & ~last["op"].isin(PARTIAL_OPS)
-    conflicts = alignment.conflicts(look)
-    final = conflicts.index.isin(last.index) & conflicts["done"]
-    is_final = final.groupby([conflicts["group"], conflicts["seq"]]).transform("all")
-    failed = last.index[lacks_a_member].union(conflicts.index[is_final.astype(bool)])
-    return replace(look, entries=look.entries.assign(done=look.entries["done"] & ~look.entries.index.isin(failed)))
+    def with_launches(self, devices: Devices) -> "Assessment":
+        """Once the job stands still, NCCL's own counts can say for whom ranks wait whose recorders cannot."""
+        if not devices.behind() or all(each.fault.cause for each in self.settled):
+            return self
+        again = Assessment(replace(self.look, is_confirmed=True), devices=devices)
+        return again if again.settled else self

@@ -1,49 +1,40 @@
-"""What each rank waits for. The recorder says what is pending; the stack says whether the rank is held up by it."""
+"""Step 2: the actors of each rank, and what they wait for.
 
-import functools
+A rank's *thread* is the one that trains. It waits in the operations that run on the host, in the making of a group, or
+for its stream. A rank's *stream* stands for its device: it waits in the first operation that the thread has queued,
+and the later ones wait behind that.
+"""
+
 import math
-from dataclasses import dataclass, field
-from enum import Enum, IntEnum
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-import pandas as pd
+from dbgext.analysis.hangs.facts import Facts, Strength
+from dbgext.analysis.stances import Stance, called_on
+from dbgext.protocol.places import is_in_torch
+from dbgext.tables.rows import CreationRow, EntryRow, RankRow, ThreadRow, rows
 
-from dbgext.protocol.places import Owner, owner_of
-from dbgext.tables.look import Look
-from dbgext.tables.rows import (
-    CreationRow,
-    EntryRow,
-    RankRow,
-    ThreadRow,
-    rows,
-)
-
-_POLL_S = 5.0
+Kind = Literal["collective", "transfer", "creation", "init", "unrecorded"]
+_POLL_S = 5.0  # A rank that polled a handle within this time is taken to wait for it.
+_SIMULTANEOUS_S = 0.1
 
 
-class Strength(IntEnum):
-    LOOSE = 0  # Pending, and the rank may or may not need it now.
-    LIKELY = 1  # The first thing that the rank's host or device needs.
-    CERTAIN = 2  # A thread is inside the wait.
-
-
-class Doing(Enum):
-    AWAITING = "inside Work.wait"
-    IN_TORCH = "asleep in torch, which waits from C++ in backward, in DDP and in compiled code"
-    UNCLEAR = "asleep on a lock or a future"
-    ELSEWHERE = "computing, or waiting for something that is no collective"
-    UNSEEN = "no stack"
+class Actor(NamedTuple):
+    rank: int
+    is_stream: bool = False
 
 
 @dataclass(eq=False, slots=True)
 class Wait:
     rank: int
-    kind: str  # collective, transfer, creation or init
+    kind: Kind
     item: EntryRow | CreationRow | RankRow
     strength: Strength
     since: float  # On the rank's clock.
-    age: float  # Infinite in dumps.
-    timeout: float
-    is_queued: bool = False  # Behind an earlier operation on the same device.
+    age: float  # For how long it has stood. Infinite in dumps.
+    timeout: float = math.nan
+    is_stream: bool = False
+    is_queued: bool = False  # The stream has not got to it.
 
     @property
     def entry(self) -> EntryRow:
@@ -52,131 +43,108 @@ class Wait:
         return self.item
 
 
-@dataclass
-class Waits:
-    by_rank: dict[int, list[Wait]] = field(default_factory=dict)
-    idle: dict[int, float] = field(default_factory=dict)  # Seconds since the training code last communicated.
-    blind: set[int] = field(default_factory=set)  # Inside torch.distributed, for something that is not on record.
-
-
-def doing(thread: ThreadRow | None) -> Doing:
-    if thread is None:
-        return Doing.UNSEEN
-    if thread.awaits_handle:
-        return Doing.AWAITING
-    return _doing_in(thread.stack[-1].file, thread.kernel_wait)
-
-
-@functools.lru_cache(maxsize=1024)
-def _doing_in(file: str, kernel_wait: str) -> Doing:
-    if "futex" not in kernel_wait and kernel_wait != "unknown":
-        return Doing.ELSEWHERE
-    if owner_of(file) < Owner.RUNTIME:
-        return Doing.UNCLEAR
-    return Doing.IN_TORCH if "torch" in file and "/utils/data/" not in file else Doing.ELSEWHERE
-
-
-def find_waits(look: Look) -> Waits:
-    side_groups = _side_groups(look)
-    pending = look.entries[~look.entries["done"] & ~look.entries["group"].isin(side_groups)]
-    # Of a rank's operations in one queue, the first holds up the rest, and a blocking call is the last.
-    queues = pending.groupby(["rank", "group", "is_transfer", "peer", pending["op"].where(pending["is_transfer"], "")])
-    is_first = queues.cumcount() == 0
-    is_last = (queues.cumcount(ascending=False) == 0) & (pending["backend"] == "gloo")
-    firsts = set(pending.index[is_first].tolist())
-    entries: dict[int, list[EntryRow]] = {}
-    for entry in rows(pending[is_first | is_last | (pending["waiter"] != 0)], EntryRow):
-        entries.setdefault(entry.rank, []).append(entry)
+def find_waits(facts: Facts) -> dict[int, list[Wait]]:
+    """By rank, the waits that are on record."""
+    look = facts.look
+    pending, firsts = _pending_entries(facts)
     creations = {row.rank: row for row in rows(look.creations[~look.creations["done"]], CreationRow)}
     side_threads: dict[int, list[ThreadRow]] = {}
     for thread in rows(look.threads[look.threads["awaits_handle"] & ~look.threads["main"]], ThreadRow):
         side_threads.setdefault(thread.rank, []).append(thread)
 
-    found = Waits(idle=_idle_times(look, side_groups))
+    found = {}
     for rank, row in look.rank.items():
-        if row.state == "exited" or row.paused or not row.has_record:
+        if not facts.has_current_record(row):
             continue
+        entries = pending.get(rank, [])
         if row.init == "in":
             waits = [_wait(row, "init", row, Strength.CERTAIN, row.init_started, row.init_timeout)]
         elif creation := creations.get(rank):
             waits = [_wait(row, "creation", creation, Strength.CERTAIN, creation.started, creation.timeout)]
+        elif on_host := [entry for entry in entries if not entry.on_device]:
+            waits = _thread_waits(facts, row, on_host, firsts, side_threads.get(rank, []))
         else:
-            waits = _operation_waits(
-                look, row, entries.get(rank, []), firsts, side_threads.get(rank, []), found.idle[rank]
-            )
+            waits = []
+        if on_device := [entry for entry in entries if entry.on_device]:
+            waits += _stream_waits(facts, row, on_device)
         if waits:
-            found.by_rank[rank] = waits
-        elif is_in_distributed(look.main_thread.get(rank)):
-            found.blind.add(rank)
+            found[rank] = waits
     return found
 
 
-def is_in_distributed(thread: ThreadRow | None) -> bool:
-    if thread is None:
-        return False
-    top = thread.stack[-1]
-    is_leaving = any(frame.function == "destroy_process_group" for frame in thread.stack)
-    return bool(thread.awaits_handle or (top.file.endswith("distributed_c10d.py") and not is_leaving))
+def unrecorded_wait(facts: Facts, rank: int, strength: Strength) -> Wait:
+    row, age = facts.look.rank[rank], facts.stood(rank)
+    return Wait(rank, "unrecorded", row, strength, row.time - age if math.isfinite(age) else math.nan, age)
 
 
-def _wait(
-    rank: RankRow, kind: str, item: EntryRow | CreationRow | RankRow, strength: Strength, since: float, timeout: float
-) -> Wait:
-    age = rank.time - since
-    return Wait(rank.rank, kind, item, strength, since, math.inf if math.isnan(age) else age, timeout)
+def _pending_entries(facts: Facts) -> tuple[dict[int, list[EntryRow]], set[int]]:
+    """By rank, those that can be waited for; and the ids of those that are first in their queues."""
+    pending = facts.training_entries[~facts.training_entries["done"]]
+    # In one queue the first holds up the rest, and a host that blocks stands in the last.
+    queues = pending.groupby(["rank", "group", "is_transfer", "peer", pending["op"].where(pending["is_transfer"], "")])
+    is_first = queues.cumcount() == 0
+    is_last = (queues.cumcount(ascending=False) == 0) & ~pending["on_device"]
+    found: dict[int, list[EntryRow]] = {}
+    for entry in rows(pending[is_first | is_last | (pending["waiter"] != 0)], EntryRow):
+        found.setdefault(entry.rank, []).append(entry)
+    return found, set(pending.index[is_first].tolist())
 
 
-def _operation_waits(
-    look: Look, rank: RankRow, entries: list[EntryRow], firsts: set[int], side_threads: list[ThreadRow], idle: float
-) -> list[Wait]:
-    """`firsts` has the ids of the entries that are first in their queues."""
-
-    def wait(entry: EntryRow, strength: Strength) -> Wait:
-        since = entry.waited if entry.waiter else entry.created
-        made = _wait(rank, "transfer" if entry.is_transfer else "collective", entry, strength, since, entry.timeout)
-        if strength < Strength.CERTAIN:
-            made.age = min(made.age, idle)  # A rank that goes on communicating is not held up.
-        return made
-
-    main = look.main_thread.get(rank.rank)
-    state = doing(main)
-    on_host = [entry for entry in entries if entry.backend == "gloo"]
-    if main and state == Doing.AWAITING and (awaited := _awaited(main, on_host)):
-        return [wait(entry, Strength.CERTAIN) for entry in awaited]
-
-    candidates = [entry for entry in entries if entry.id in firsts]
-    if state != Doing.UNSEEN:
-        is_polling = rank.time - rank.last_poll < _POLL_S
-        state = Doing.IN_TORCH if is_polling else state
-        # gloo's transfers complete only inside wait(), and what another thread issued is that thread's concern.
-        others = {thread.thread_id for thread in side_threads}
-        candidates = [
-            entry
-            for entry in candidates
-            if entry.backend != "gloo"
-            or (state != Doing.ELSEWHERE and (is_polling or not entry.is_transfer) and entry.thread_id not in others)
-        ]
-        if not candidates and main and main.kernel_wait:
-            # The main thread sleeps, and the last that the rank did was to enter this wait: training runs on a thread.
-            newest = [wait(entry, Strength.LIKELY) for thread in side_threads for entry in _awaited(thread, on_host)]
-            return [each for each in newest if rank.time - each.since <= idle + 0.1]
-
-    holding = [entry for entry in candidates if not entry.overtaken]
-    if not holding and (state in (Doing.AWAITING, Doing.IN_TORCH) or (state == Doing.UNSEEN and on_host)):
-        holding = candidates
+def _stream_waits(facts: Facts, row: RankRow, entries: list[EntryRow]) -> list[Wait]:
+    """No record says which stream an operation is on. One that a later one has overtaken has its own."""
+    need = facts.need_of_stream(row.rank)
+    head = next((entry for entry in entries if not entry.overtaken), None)
+    has_free_head = head is not None and (head.started or not head.is_timed)
+    # A host that goes on queueing work is no sign of progress, if it is known when its device last ended any.
+    moved = row.time - facts.last_completion.get(row.rank, math.nan)
+    moved = facts.idle[row.rank] if math.isnan(moved) or not facts.look.is_live else moved
     waits = []
-    for entry in candidates:
-        is_head = entry in holding[:1] or (entry in holding and not entry.created > holding[0].created)
-        is_held = state in (Doing.AWAITING, Doing.IN_TORCH, Doing.UNSEEN) or _names_a_wait(main)
-        is_held |= entry.backend != "gloo" and (state != Doing.ELSEWHERE or not (main and main.kernel_wait))
-        waits.append(wait(entry, Strength.LIKELY if is_head and is_held else Strength.LOOSE))
-        waits[-1].is_queued = entry.backend != "gloo" and not is_head and not entry.overtaken
+    for entry in entries:
+        is_head = head is not None and not entry.overtaken and not entry.created > head.created
+        is_queued = not entry.started if entry.is_timed else not (is_head or entry.overtaken)
+        is_needed = not entry.overtaken or (need > Strength.LOOSE and not has_free_head)
+        is_posted_early = entry.op == "recv" and need == Strength.LOOSE
+        strength = Strength.LIKELY if is_needed and not is_queued and not is_posted_early else Strength.LOOSE
+        wait = _entry_wait(row, entry, strength, moved)
+        wait.is_stream, wait.is_queued = True, is_queued
+        waits.append(wait)
     return waits
 
 
-def _names_a_wait(thread: ThreadRow | None) -> bool:
-    """Whether the line that a thread sleeps in calls `wait`, as it does for a future, which has no Python frame."""
-    return thread is not None and doing(thread) == Doing.UNCLEAR and "wait" in thread.stack[-1].code
+def _thread_waits(
+    facts: Facts, row: RankRow, entries: list[EntryRow], firsts: set[int], side_threads: list[ThreadRow]
+) -> list[Wait]:
+    """In operations that run on the host."""
+    thread, stance, idle = facts.look.training_thread.get(row.rank), facts.stance(row.rank), facts.idle[row.rank]
+    if thread and stance == Stance.AWAITING and (awaited := _awaited(thread, entries)):
+        return [_entry_wait(row, entry, Strength.CERTAIN, math.inf) for entry in awaited]
+    candidates = [entry for entry in entries if entry.id in firsts]
+    if thread is None:
+        return _first_is_needed(row, candidates, idle)
+
+    is_polling = row.time - row.last_poll < _POLL_S
+    # A transfer completes only inside wait(), and what another thread issued is that thread's concern.
+    others = {each.thread_id for each in side_threads}
+    candidates = [each for each in candidates if (is_polling or not each.is_transfer) and each.thread_id not in others]
+    # A future has no frame, so only its caller's line shows the wait.
+    awaits_future = stance == Stance.ON_LOCK and "wait" in called_on(thread.stack[-1])
+    is_in_torch_call = stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.IN_TORCH)
+    if candidates and (is_polling or awaits_future or is_in_torch_call):
+        return _first_is_needed(row, candidates, idle)
+    if candidates and stance in (Stance.ON_LOCK, Stance.SYNCHRONISING):
+        return [_entry_wait(row, entry, Strength.LOOSE, idle) for entry in candidates]
+    if not thread.kernel_wait:
+        return []
+    # It sleeps, and the last that the rank did was to enter another thread's wait: that thread trains.
+    theirs = (
+        _entry_wait(row, entry, Strength.LIKELY, idle) for each in side_threads for entry in _awaited(each, entries)
+    )
+    return [wait for wait in theirs if row.time - wait.since <= idle + _SIMULTANEOUS_S]
+
+
+def _first_is_needed(row: RankRow, entries: list[EntryRow], idle: float) -> list[Wait]:
+    first = next((entry for entry in entries if not entry.overtaken), entries[0])
+    return [_entry_wait(row, entry, Strength.LIKELY if entry is first else Strength.LOOSE, idle) for entry in entries]
 
 
 def _awaited(thread: ThreadRow, entries: list[EntryRow]) -> list[EntryRow]:
@@ -184,31 +152,22 @@ def _awaited(thread: ThreadRow, entries: list[EntryRow]) -> list[EntryRow]:
     if transfers := [entry for entry in entries if entry.waiter == thread.thread_id]:
         return transfers
     own = [entry for entry in entries if not entry.is_transfer and entry.thread_id in (thread.thread_id, 0)]
-    if own and thread.stack[-1].file.endswith("distributed_c10d.py"):
+    is_blocking_call = is_in_torch(thread.stack[-1].file, "torch.distributed.distributed_c10d")
+    if own and is_blocking_call:
         return [entry for entry in own if entry.group == own[-1].group]
     return own[:1] if len({entry.group for entry in own}) == 1 else []
 
 
-def _side_groups(look: Look) -> set[str]:
-    """Groups that advance on a rank whose main thread is stuck: another thread drives them, like a heartbeat."""
-    entries = look.entries
-    blocked = {rank: thread.thread_id for rank, thread in look.main_thread.items() if thread.awaits_handle}
-    main_ids = entries["rank"].map(pd.Series(blocked, dtype="Int64")).fillna(0).astype("int64")
-    is_main = (main_ids != 0) & ((entries["thread_id"] == main_ids) | (entries["waiter"] == main_ids))
-    stuck_since = entries[is_main & ~entries["done"]].groupby("rank")["created"].max()
-    is_later = entries["created"] > entries["rank"].map(stuck_since).astype(float) + 0.2
-    return set(entries.loc[is_later & entries["done"] & ~is_main & (entries["thread_id"] != 0), "group"])
+def _entry_wait(row: RankRow, entry: EntryRow, strength: Strength, moved: float) -> Wait:
+    """`moved` is the time since the actor last got on, which ends any wait that is only presumed."""
+    since = entry.waited if entry.waiter else entry.created
+    wait = _wait(row, "transfer" if entry.is_transfer else "collective", entry, strength, since, entry.timeout)
+    wait.age = min(wait.age, moved)
+    return wait
 
 
-def _idle_times(look: Look, side_groups: set[str]) -> dict[int, float]:
-    if not look.is_live:
-        return dict.fromkeys(look.rank, math.inf)
-    entries = look.entries
-    times = entries["finished"].fillna(entries["created"]).mask(entries["group"].isin(side_groups), -math.inf)
-    parts = [times.groupby(entries["rank"]).max(), look.creations.groupby("rank")["started"].max()]
-    latest = pd.concat([part.astype(float) for part in parts]).groupby(level=0).max().to_dict()
-    found = {}
-    for rank, row in look.rank.items():
-        idle = row.time - latest[rank] if rank in latest and row.state != "exited" else row.idle
-        found[rank] = math.inf if math.isnan(idle) else idle
-    return found
+def _wait(
+    row: RankRow, kind: Kind, item: EntryRow | CreationRow | RankRow, strength: Strength, since: float, timeout: float
+) -> Wait:
+    age = row.time - since
+    return Wait(row.rank, kind, item, strength, since, math.inf if math.isnan(age) else age, timeout)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from dbgext.analysis.phases import BACKWARD, locate, phase
-from dbgext.protocol.places import Frame, Stack
+from dbgext.protocol.places import Frame, Stack, is_in_torch
 
 _PLACE = list(Frame._fields)
-_WAITING_FILES = ("torch/distributed/distributed_c10d.py", "torch/distributed/_functional_collectives.py")
+_WAITING_MODULES = ("torch.distributed.distributed_c10d", "torch.distributed._functional_collectives")
 _MIN_GAP = 0.15
 MIN_EXCESS = 0.05
 
@@ -40,7 +40,7 @@ def hot_lines(spent: pd.DataFrame, slow: Collection[int]) -> list[HotLine]:
 
 def is_waiting(stack: Stack) -> bool:
     """In a collective, or in backward, where DDP waits for its own."""
-    return phase(stack) == BACKWARD or any(frame.file.endswith(_WAITING_FILES) for frame in stack)
+    return phase(stack) == BACKWARD or any(is_in_torch(frame.file, *_WAITING_MODULES) for frame in stack)
 
 
 def least_waiting(waiting: pd.Series) -> list[int]:

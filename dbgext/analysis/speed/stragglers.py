@@ -1,10 +1,15 @@
 """Who keeps the others waiting in a job that moves."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import pandas as pd
 
-from dbgext.tables.look import POSITION, Look
+from dbgext.analysis.speed.arrivals import arrivals
+from dbgext.analysis.speed.hot_lines import hot_lines
+from dbgext.analysis.stances import may_synchronise, synchronises
+from dbgext.protocol.places import Frame
+from dbgext.tables.look import Look
 from dbgext.tables.rows import EntryRow, rows
 
 _NOTICEABLE_S = 0.01
@@ -32,39 +37,7 @@ class Straggler:
     period: float  # From one delay to the next.
     moves: bool = False  # Then `ranks` take turns, and none is to blame.
     held_up: list[int] = field(default_factory=list)  # Late only because they wait in another group.
-
-
-def arrivals(look: Look) -> pd.DataFrame:
-    """The collectives that all members have entered, with each rank's `lag` behind the typical rank, in seconds.
-
-    `own` is the part of the lag that a rank spent by itself, and not waiting in an earlier operation.
-    """
-    offsets = look.ranks.drop_duplicates("rank").set_index("rank")["clock_offset"]
-    entries = look.entries.assign(time=look.entries["created"] - look.entries["rank"].map(offsets))
-    in_transfers = (entries["finished"] - entries["waited"]).fillna(0.0)
-    table = entries.assign(in_transfers=in_transfers.groupby(entries["rank"]).cumsum())
-    table = table[~table["is_transfer"] & table["time"].notna()]
-    position = table.groupby(POSITION, sort=False).ngroup()
-    released = table["time"].groupby(position).transform("max")
-    by_rank = table["rank"]
-    busy = table["time"] - released.groupby(by_rank).shift() - table["in_transfers"].groupby(by_rank).diff()
-    busy = busy.clip(lower=0)
-    lag = table["time"] - _early_quantile(table["time"], position)
-    own = (busy - _early_quantile(busy, position)).clip(upper=lag).clip(lower=0).fillna(0.0)
-    # The ranks of a slow host are on time for each other. It shows in a wider group, summed over the stretches between.
-    by_group = [by_rank, table["group"]]
-    worked = busy.fillna(0.0).groupby(by_rank).cumsum().groupby(by_group).diff()
-    charged = own.groupby(by_rank).cumsum().groupby(by_group).diff()
-    own += ((worked - _early_quantile(worked, position)).clip(upper=lag) - charged).clip(lower=0).fillna(0.0)
-    unasked = set(look.ranks.loc[look.ranks["state"] == "moving", "rank"])  # Of a large job, a sample is compared.
-    sizes = {key: len(set(look.group[key].members) - unasked) for key in table["group"].unique()}
-    is_whole = position.groupby(position).transform("size") == table["group"].map(sizes)
-    return table.assign(lag=lag.clip(lower=0), own=own, position=position)[is_whole]
-
-
-def _early_quantile(values: pd.Series, position: pd.Series) -> pd.Series:
-    # Below the median, so that half of the ranks, such as one host of two, can be the late ones.
-    return position.map(values.groupby(position).quantile(0.4, interpolation="lower"))
+    part: Literal["host", "device"] = "host"  # Which of the two is slow.
 
 
 def recent_arrivals(look: Look) -> pd.DataFrame:
@@ -85,6 +58,45 @@ def find_straggler(look: Look) -> Straggler | None:
         return None
     now = (look.ranks["time"] - look.ranks["clock_offset"]).max()
     return _fixed(table, now) or _moving(table, now)
+
+
+def is_lag_measured(look: Look) -> bool:
+    """Whether a straggler would have been found. Sends and receives show none, nor does a device that is not timed."""
+    times = look.entries["created"] - look.entries["rank"].map(look.ranks.groupby("rank")["time"].max())
+    recent = look.entries[times >= -_WINDOW_S]
+    is_blind = recent["is_transfer"] | (recent["on_device"] & ~recent["is_timed"])
+    return bool(look.ranks["clock_known"].all() and recent["seq"].nunique() >= _MIN_EVENTS and not is_blind.any())
+
+
+def without_waits_for_device(spent: pd.DataFrame) -> pd.DataFrame:
+    lines = map(Frame._make, spent[list(Frame._fields)].itertuples(index=False))
+    waits = [
+        may_synchronise(inner) if inner else synchronises(line)
+        for line, inner in zip(lines, spent["stood_in"], strict=True)
+    ]
+    return spent[~pd.Series(waits, index=spent.index, dtype=bool)]
+
+
+def borne_out(straggler: Straggler, work: pd.DataFrame | None, watched: list[int]) -> Straggler | None:
+    """A host that reads its loss issues late too, and costs nothing. It is slow only if it works more than its peers.
+
+    `work` holds the `watched` ranks' and their peers' shares of time, without the waits for their devices.
+    """
+    if straggler.part == "device" or straggler.moves:
+        return straggler
+    idle = (
+        watched
+        if work is None
+        else [rank for rank in watched if _extra_work(work, straggler, rank) < straggler.share / 3]
+    )
+    if len(idle) < len(watched):
+        return replace(straggler, ranks=[rank for rank in straggler.ranks if rank not in idle])
+    return replace(straggler, part="device") if straggler.entry.is_timed else None
+
+
+def _extra_work(work: pd.DataFrame, straggler: Straggler, rank: int) -> float:
+    compared = work[((work["rank"] == rank) | ~work["rank"].isin(straggler.ranks)) & (work["file"] != "")]
+    return sum(max(line.excess, 0.0) for line in hot_lines(compared, [rank])) if len(compared) else 0.0
 
 
 def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
@@ -130,6 +142,7 @@ def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
         entry=rows(events.tail(1), EntryRow)[0],
         period=float(period[worst]),
         held_up=_held_up(table, float(candidates["delay"].max()), candidates.index),
+        part="host" if events["by_host"].mean() >= 0.5 else "device",
     )
 
 

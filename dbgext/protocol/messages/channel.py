@@ -6,6 +6,7 @@ from dbgext.protocol.messages.common import Params, ProcessRecord
 from dbgext.protocol.messages.communication import AgentAccount
 from dbgext.protocol.messages.looks import PauseReason, Place
 from dbgext.protocol.messages.network import Endpoint
+from dbgext.protocol.messages.stacks import StackFrame
 
 BACKEND = "backend"  # Among the `facts` of a RankSetup.
 
@@ -74,12 +75,20 @@ class _Beat(TypedDict):
 class Beat(_Beat, total=False):
     handlers: list[str]  # Those that the job has registered.
     cuda: bool  # The job has started CUDA.
+    innermost: Place | None
+    still: float | None  # Seconds for which the main thread has run no Python.
+
+
+class BackwardCall(TypedDict):
+    since: float  # From then on, until the next, backward was called from here.
+    frames: list[StackFrame]
 
 
 class Dumped(AgentAccount, total=False):
     """The recorders' pickles follow as bytes."""
 
     dump_lengths: list[int]
+    backward_calls: list[BackwardCall]
     barriers: dict[str, tuple[int, list[float]]]  # By group: how many were monitored, and when the latest began.
 
 

@@ -7,6 +7,8 @@ from dbgext.protocol.messages.stacks import StackFrame
 
 Mark: TypeAlias = tuple[str, str, int | None, float, float | None]  # Group, op, root, start and end.
 TransferCount: TypeAlias = tuple[str, str, int | None, int]  # Group, op, the peer's rank in the group, and count.
+DeviceTransfer: TypeAlias = tuple[str, str, int | None, int, float]  # The same, and when the latest began.
+SPLIT = "split"  # The name of a GroupCreation begins so if it is a call of split_group.
 
 
 class RecordedCall(TypedDict):
@@ -48,10 +50,13 @@ class _Recorded(TypedDict):
 class Recorded(_Recorded, total=False):
     """One FlightRecorder. A job repeats a few calls, so each is described once."""
 
+    completed_ns: list[int]  # When the watchdog saw it complete, or 0. Only a device's recorder has this column.
+    started: list[bool]  # These two need TORCH_NCCL_ENABLE_TIMING.
+    duration_ms: list[float]  # On the device, or -1.
     raw: list[dict[str, object]]  # The entries as torch wrote them.
 
 
-class GroupState(TypedDict):
+class _GroupState(TypedDict):
     name: str
     desc: str
     members: PackedRanks
@@ -60,13 +65,30 @@ class GroupState(TypedDict):
     created: float
 
 
-class GroupCreation(TypedDict):
+class GroupState(_GroupState, total=False):
+    issued_by: dict[str, int]  # By backend: each numbers its own operations.
+
+
+class _GroupCreation(TypedDict):
     name: str
     desc: str
     members: PackedRanks
     timeout: float | None
     started: float
     finished: float | None
+
+
+class GroupCreation(_GroupCreation, total=False):
+    needs: PackedRanks  # Those who must come, where they are not just the members.
+
+
+class Splits(TypedDict):
+    """Of one all_to_all: the elements for and from each rank of the group."""
+
+    group: str
+    began: float
+    sends: list[int]
+    receives: list[int]
 
 
 class Initialisation(TypedDict, total=False):
@@ -105,6 +127,8 @@ class AgentAccount(TypedDict, total=False):
     timeouts: dict[str, float]
     transfers: list[Transfer]
     transfer_counts: list[TransferCount]
+    device_transfers: list[DeviceTransfer]
+    splits: list[Splits]
     marks: list[Mark]
     last_poll: float
     hooked: list[str]  # The backends that torch records through a hook.

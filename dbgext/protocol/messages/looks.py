@@ -30,6 +30,14 @@ class Pause(TypedDict):
     ended_at: int  # The rank's `issued` after it.
 
 
+class FileWork(TypedDict):
+    """What a rank has read and written in its present pause."""
+
+    path: str  # The file in which it last got further. Empty if that was closed before it could be seen.
+    size: int  # In bytes, of all files.
+    ago: float  # Seconds since it last got further.
+
+
 class _Status(TypedDict):
     state: State
 
@@ -40,8 +48,11 @@ class Status(_Status, total=False):
     issued: int  # It changes whenever the rank communicates.
     idle: float  # Seconds since it did.
     silent: float  # Seconds for which the agent has left a heartbeat unanswered.
+    still: float | None  # Seconds for which the main thread has run no Python. Known once the job uses a GPU.
+    file_work: FileWork | None
     cpu: float
     place: Place | None
+    recent_places: list[Place]  # Those of the last seconds of the present pause.
     paused: PauseReason | None
     pauses: list[Pause]
     exception: Raised | None

@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from dbgext.protocol.messages.common import Params
+from dbgext.protocol.messages.looks import Place
 from dbgext.protocol.messages.stacks import StackFrame
 
 
@@ -71,8 +72,21 @@ class TimeSpentParams(Params, total=False):
     past: float  # Use the heartbeats of this many seconds.
 
 
-class ShareOfTime(StackFrame):
+class _ShareOfTime(StackFrame):
     share: float
+
+
+class ShareOfTime(_ShareOfTime, total=False):
+    stood_in: StackFrame | None  # The innermost frame, unless the thread was seen to run Python.
+
+
+def share_of_time(place: Place, stood_in: Place | None, share: float) -> ShareOfTime:
+    return {**_frame(place), "share": share, "stood_in": _frame(stood_in) if stood_in else None}
+
+
+def _frame(place: Place) -> StackFrame:
+    file, function, line = place
+    return {"file": file, "function": function, "line": line}
 
 
 class _TimeSpentReply(TypedDict):

@@ -2,6 +2,9 @@
 
 from typing import TypedDict
 
+NATIVE_THREAD = "native-"  # How our name begins for a thread that Python did not start, such as autograd's.
+NATIVE_THREADS = (NATIVE_THREAD, "Dummy-")  # The second is its name once it has logged.
+
 
 class _StackFrame(TypedDict):
     function: str

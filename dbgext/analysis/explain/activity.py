@@ -1,0 +1,71 @@
+"""Ranks and operations in the user's words."""
+
+from dbgext.analysis import phases
+from dbgext.analysis.differences.alignment import describe_call
+from dbgext.analysis.explain.findings import present_frame, verb
+from dbgext.analysis.hangs.operations import Operation
+from dbgext.analysis.phases import locate
+from dbgext.analysis.stances import Stance, stance_of
+from dbgext.protocol.messages.communication import SPLIT
+from dbgext.protocol.ranksets import format_ranks
+from dbgext.protocol.text import one_line
+from dbgext.tables.look import Look
+
+
+def describe_operation(look: Look, operation: Operation) -> str:
+    if operation.kind == "init":
+        return "init_process_group"
+    if operation.kind == "unrecorded":
+        return "a call that is not on record"
+    if operation.kind == "creation":
+        return describe_creation(operation.creation.name, operation.creation.members)
+    item = operation.entry
+    if operation.kind == "transfer":
+        return f"{describe_call(item)} in group {look.group_name(item.group)}"
+    ops = "/".join(dict.fromkeys(wait.entry.op for wait in operation.waits)).replace("?", "collective")
+    return f"{ops} #{item.seq} in group {look.group_label(item.group)}"
+
+
+def describe_creation(name: str, members: tuple[int, ...]) -> str:
+    ranks = format_ranks(members, most=4)
+    return f"split_group on [{ranks}]" if name.startswith(SPLIT) else f"new_group([{ranks}])"
+
+
+def activity(look: Look, ranks: list[int]) -> str:
+    """What ranks do instead of communicating: `is blocked in queue.get (train.py:19)`."""
+    row, stack, is_ = look.rank[ranks[0]], look.stack_of(ranks[0]), verb(ranks, "is", "are")
+    frame = present_frame(look, ranks[0])
+    at = f" ({locate(frame)})" if frame else ""
+    if row.exception:
+        ending = f"{is_} held for a post-mortem" if row.paused else "exited"
+        return f"raised {one_line(row.exception, 160)}{at} and {ending}"
+    if row.paused:
+        return f"{is_} paused {'at a breakpoint' if row.paused == 'breakpoint' else 'in a console'}{at}"
+    if row.state == "exited":
+        status = row.exit_status
+        how = (
+            "" if not isinstance(status, int) else f" with status {status}" if status >= 0 else f" on signal {-status}"
+        )
+        return f"{verb(ranks, 'has', 'have')} exited{how}"
+    by_state = {
+        "exiting": f"{is_} exiting{at}",
+        "stopped": f"{is_} stopped by a signal{at}",
+        "gil_held": f"{verb(ranks, 'holds', 'hold')} the GIL in native code{at}",
+        "unreachable": f"{verb(ranks, 'does', 'do')} not answer",
+        "moving": f"still {verb(ranks, 'communicates', 'communicate')}, and gave no detail",
+        "not_asked": f"{verb(ranks, 'was', 'were')} not asked",
+        "missing": f"{verb(ranks, 'has', 'have')} not registered" if look.is_live else "left no readable dump",
+        "dumped": "stopped issuing work",
+    }
+    if row.state in by_state:
+        return by_state[row.state]
+    thread = look.training_thread.get(ranks[0])
+    inside = (
+        phases.phase(phases.below_own_frame(stack))
+        or phases.callee(stack)
+        or (frame and frame.code and f"`{one_line(frame.code, 60)}`")
+    )
+    if row.has_cuda and stance_of(thread) == Stance.SYNCHRONISING:
+        return f"{verb(ranks, 'waits for its GPU', 'wait for their GPUs')}{at}"
+    state = "blocked" if thread and thread.kernel_wait else "busy"
+    return f"{is_} {state} {f'in {inside}' if inside else 'elsewhere'}{at}"

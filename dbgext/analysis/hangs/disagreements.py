@@ -1,0 +1,223 @@
+"""Step 2: operations that can never match, because their ranks have asked for different things.
+
+The smaller side is at fault, and a tie names both.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from dbgext.analysis import phases
+from dbgext.analysis.differences import alignment
+from dbgext.analysis.hangs.facts import Facts, Strength
+from dbgext.analysis.hangs.operations import Operation
+from dbgext.protocol.places import own_frame
+from dbgext.tables.calls import elements
+from dbgext.tables.look import POSITION
+from dbgext.tables.rows import CreationRow, EntryRow, rows
+
+Creators = dict[tuple[int, ...] | None, list[int]]  # Ranks by the members of the group that they made, if any.
+
+
+class Misfit(NamedTuple):
+    """Two ranks of an all_to_all that differ on the number of elements between them."""
+
+    sender: int
+    sent: int
+    receiver: int
+    expected: int
+
+
+@dataclass(eq=False)
+class Disagreement:
+    about: Literal["call", "backend", "splits", "creation", "stacks"]
+    operations: list[Operation]
+    culprits: set[int]
+    suspects: set[int] = field(default_factory=set)
+    is_proven: bool = True
+    sides: list[alignment.Side] = field(default_factory=list)  # Of a call or a backend, the odd ones first.
+    creators: Creators = field(default_factory=dict)
+    entries: list[EntryRow] = field(default_factory=list)  # Of splits.
+    misfits: list[Misfit] = field(default_factory=list)
+
+
+def find_disagreements(facts: Facts, operations: list[Operation]) -> list[Disagreement]:
+    """Among operations that someone is held up by. Each has one explanation: the first that fits."""
+    found: list[Disagreement] = []
+    for finder in (_calls, _splits, _backends, _creations, _stacks):
+        disputed = {operation for each in found for operation in each.operations}
+        found += finder(facts, [operation for operation in operations if operation not in disputed])
+    return found
+
+
+def _smaller(sides: Iterable[Sequence[int]]) -> set[int]:
+    *smaller, largest = sorted(sides, key=len)
+    is_tie = len(smaller[-1]) == len(largest)
+    return {rank for side in (*smaller, largest if is_tie else ()) for rank in side}
+
+
+def _collectives(operations: list[Operation]) -> list[Operation]:
+    return [operation for operation in operations if operation.kind == "collective"]
+
+
+def _calls(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """In op, size, dtype or root, at one position of a group."""
+    by_group = dict(iter(alignment.conflicts(facts.look).groupby("group"))) if operations else {}
+    stuck: dict[str, list[Operation]] = {}
+    for operation in sorted(_collectives(operations), key=lambda operation: operation.entry.seq):
+        if operation.entry.group in by_group:
+            stuck.setdefault(operation.entry.group, []).append(operation)
+    for group, own in stuck.items():
+        if (first := _first_divergence(by_group[group], own)) is not None:
+            sides = alignment.sides(facts.look, by_group[group][by_group[group]["seq"] == first])
+            culprits = {rank for side in sides if side.is_odd for rank in side.ranks}
+            yield Disagreement("call", own, culprits, sides=sides)
+
+
+def _first_divergence(conflicts: pd.DataFrame, stuck: list[Operation]) -> int | None:
+    """The conflict that a stuck group comes from. One that the ranks got over in step does not count."""
+    odd = {int(at["seq"].iloc[0]): frozenset(at.loc[at["odd"], "rank"]) for _, at in conflicts.groupby("seq")}
+    first = next((operation.entry.seq for operation in stuck if operation.entry.seq in odd), None)
+    if first is None:
+        # Mismatched bytes can garble the next operation, which then nobody holds up and nobody completes.
+        seq = stuck[0].entry.seq
+        first = seq - 1 if seq - 1 in odd and not stuck[0].awaited else None
+    if first is None:
+        return None
+    culprits = odd[first]
+    while first - 1 in odd:
+        first -= 1
+    return int(min([first, *(seq for seq, ranks in odd.items() if ranks == culprits == odd[first])]))
+
+
+def _splits(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """In an all_to_all, on what goes from one rank to another. Without the splits, only their sums can tell."""
+    look = facts.look
+    exchanges = [op for op in _collectives(operations) if op.entry.op == "all_to_all" and op.strength > Strength.LOOSE]
+    if not exchanges:
+        return
+    by_position = look.collectives[look.collectives["op"] == "all_to_all"].groupby(POSITION)
+    for operation in exchanges:
+        members = look.group[operation.entry.group].members
+        entries = rows(by_position.get_group((operation.entry.group, operation.entry.seq)), EntryRow)
+        entries = [entry for entry in entries if look.rank[entry.rank].like == entry.rank]  # Not copied from others.
+        if misfits := _misfits(entries, members):
+            yield Disagreement("splits", [operation], _common_to(misfits), entries=entries, misfits=misfits)
+        elif len(entries) == len(members) and _is_unbalanced(entries):
+            yield Disagreement("splits", [operation], set(), suspects=set(operation.waiters), entries=entries)
+
+
+def _misfits(entries: list[EntryRow], members: tuple[int, ...]) -> list[Misfit]:
+    seat = {rank: index for index, rank in enumerate(members)}
+    known = [entry for entry in entries if len(entry.sends) == len(entry.receives) == len(members)]
+    pairs = (
+        Misfit(sender.rank, sender.sends[seat[receiver.rank]], receiver.rank, receiver.receives[seat[sender.rank]])
+        for sender in known
+        for receiver in known
+    )
+    return [pair for pair in pairs if pair.sent != pair.expected]
+
+
+def _common_to(misfits: list[Misfit]) -> set[int]:
+    """The ranks that have a part in every misfit, or else all that have a part in any."""
+    counts = Counter(rank for misfit in misfits for rank in {misfit.sender, misfit.receiver})
+    return {rank for rank, count in counts.items() if count == len(misfits)} or set(counts)
+
+
+def _is_unbalanced(entries: list[EntryRow]) -> bool:
+    return sum(elements(entry.input_sizes) - elements(entry.output_sizes) for entry in entries) != 0
+
+
+def _backends(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """A group has a backend for each device. Tensors on different devices never meet."""
+    needed = [operation for operation in _collectives(operations) if operation.strength > Strength.LOOSE]
+    groups = facts.look.group
+    on_device = {(groups[op.entry.group].name, op.waiters[0]): op for op in needed if op.is_on_device}
+    for on_host in (operation for operation in needed if on_device and not operation.is_on_device):
+        name = groups[on_host.entry.group].name
+        twin = next((on_device[name, rank] for rank in on_host.missing if (name, rank) in on_device), None)
+        if twin and twin.missing.issuperset(on_host.waiters) and all(_is_blocked(facts, op) for op in (on_host, twin)):
+            culprits = _smaller([on_host.waiters, twin.waiters])
+            sides = sorted((_side(facts, op, culprits) for op in (on_host, twin)), key=lambda side: len(side.ranks))
+            yield Disagreement("backend", [on_host, twin], culprits, is_proven=False, sides=sides)
+
+
+def _is_blocked(facts: Facts, operation: Operation) -> bool:
+    """Whether the threads of its ranks can issue nothing more until it ends."""
+    needs = (facts.need_of_stream(wait.rank) if wait.is_stream else wait.strength for wait in operation.waits)
+    return all(need > Strength.LOOSE for need in needs)
+
+
+def _side(facts: Facts, operation: Operation, culprits: set[int]) -> alignment.Side:
+    ranks, entry = operation.waiters, operation.entry
+    call, site = alignment.describe_call(entry), alignment.call_site(facts.look, entry)
+    return alignment.Side(ranks, ranks, call, site, ranks[0] in culprits, "backend", entry)
+
+
+def _creations(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """In their calls of new_group. Where making a group does not block, that shows at its first use."""
+    look = facts.look
+    for operation in operations if len(look.creations) else ():
+        creators: Creators = {}
+        if operation.kind == "creation":
+            creators = _renumbered(look.creations, operation.creation.name, operation.creation.members, operation)
+            creators = creators or _skipped(facts, operation, operations)
+        elif operation.kind == "collective" and operation.entry.seq == 1 and operation.missing:
+            group = look.group[operation.entry.group]
+            creators = _renumbered(look.creations, group.name, group.members, operation)
+        if creators:
+            yield Disagreement("creation", [operation], _smaller(creators.values()), creators=creators)
+
+
+def _renumbered(table: pd.DataFrame, name: str, members: tuple[int, ...], operation: Operation) -> Creators:
+    """Groups are named by counting calls. If an awaited rank counts differently, where did that begin?"""
+    theirs = rows(table[table["rank"].isin(operation.missing) & (table["name"] == name)], CreationRow)
+    has_same = {row.rank for row in theirs if row.members == members}
+    if not name.isdecimal() or all(row.rank in has_same for row in theirs):
+        return {}
+    by_name: dict[int, Creators] = {}
+    for row in rows(table[table["name"].astype(str).str.isdecimal()], CreationRow):
+        by_name.setdefault(int(row.name), {}).setdefault(row.members, []).append(row.rank)
+    return next((sides for _, sides in sorted(by_name.items()) if len(sides) > 1), {})
+
+
+def _skipped(facts: Facts, operation: Operation, operations: list[Operation]) -> Creators:
+    """Those that made a group, and those that went on to a collective instead."""
+    creation, table = operation.creation, facts.look.creations
+    collectives = [op for op in _collectives(operations) if op.strength > Strength.LOOSE]
+    # One that waits in a group without the creators may only be late, behind a fault there.
+    is_mutual = any(
+        operation.waiters[0] in op.missing and not operation.missing.isdisjoint(op.waiters) and _is_blocked(facts, op)
+        for op in collectives
+    )
+    made = set(table.loc[table["name"] == creation.name, "rank"])
+    # A group with a number for its name is made by every rank.
+    concerned = facts.look.rank.keys() if creation.name.isdecimal() else set(creation.needs)
+    skipped = sorted({rank for op in collectives for rank in op.waiters} & concerned - made)
+    return {creation.members: sorted(made), None: skipped} if skipped and is_mutual else {}
+
+
+def _stacks(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """With no record at all, one rank in a collective of its own. In a barrier or a transfer it may be a bystander."""
+    for operation in operations:
+        if operation.kind != "unrecorded" or operation.missing or facts.uses_gpus or len(facts.look.groups):
+            continue
+        calls = calls_on_stacks(facts, operation.waiters)
+        if len(calls) == 2:
+            ((call, _), odd), ((usual, _), rest) = calls.items()
+            is_bystander = "barrier" in call or any(word in call + usual for word in ("send", "recv"))
+            if len(odd) == 1 < len(rest) and call != usual and not is_bystander:
+                yield Disagreement("stacks", [operation], set(odd), is_proven=False)
+
+
+def calls_on_stacks(facts: Facts, ranks: list[int]) -> dict[tuple[str, str], list[int]]:
+    """Ranks by the call that they stand in and its place, the rarest first."""
+    found: dict[tuple[str, str], list[int]] = {}
+    for rank in ranks:
+        stack = facts.look.stack_of(rank)
+        call = phases.phase(stack) or phases.callee(stack) or "torch"
+        found.setdefault((call, phases.locate(own_frame(stack))), []).append(rank)
+    return dict(sorted(found.items(), key=lambda item: len(item[1])))

@@ -1,0 +1,141 @@
+"""Step 1: what is known of each rank, and how well. "Not seen" differs from "seen not to be so"."""
+
+import math
+from enum import IntEnum
+from functools import cached_property
+
+import pandas as pd
+
+from dbgext.analysis.stances import Stance, stance_of
+from dbgext.tables.calls import PARTIAL_OPS
+from dbgext.tables.devices import Devices
+from dbgext.tables.look import Look
+from dbgext.tables.rows import RankRow
+
+STILL_S = 1.0  # Two heartbeats. Whatever has moved within this time is not standing still.
+_OVERLAP_S = 0.2  # A thread may end an operation this long after another has got stuck, by chance.
+
+
+class Strength(IntEnum):
+    """How sure it is that an actor needs what it is said to wait for."""
+
+    LOOSE = 0  # It is pending, and may or may not be needed now.
+    LIKELY = 1  # It is the first thing that the actor needs, if it needs anything.
+    CERTAIN = 2  # The actor is seen inside the wait.
+
+
+class Facts:
+    def __init__(self, look: Look, devices: Devices) -> None:
+        self.look, self.devices = look, devices
+        self.uses_gpus = bool(look.groups["on_device"].any() or look.ranks["has_cuda"].any())
+
+    def stance(self, rank: int) -> Stance:
+        return stance_of(self.look.training_thread.get(rank))
+
+    def has_current_record(self, row: RankRow) -> bool:
+        return row.has_record and row.state != "exited" and not row.paused and row.rank not in self.outdated
+
+    def need_of_stream(self, rank: int) -> Strength:
+        """On a GPU a collective only joins a queue. The thread blocks later, in whichever call needs a result."""
+        stance = self.stance(rank)
+        if stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.SYNCHRONISING):
+            return Strength.CERTAIN
+        if stance in (Stance.UNSEEN, Stance.IN_TORCH):
+            return Strength.LIKELY
+        row = self.look.rank[rank]
+        runs_python = row.state == "running" and row.still < STILL_S
+        is_unclear = stance == Stance.IN_NATIVE_CODE or (stance == Stance.ON_LOCK and self._kernel_is_unseen(rank))
+        return Strength.LIKELY if is_unclear and not runs_python else Strength.LOOSE
+
+    def unrecorded_need(self, rank: int) -> Strength | None:
+        """How sure it is that a rank with nothing pending on record waits for a peer all the same.
+
+        No recorder has replayed graphs, direct calls of NCCL, or anything of a rank that cannot answer.
+        """
+        row, stance = self.look.rank[rank], self.stance(rank)
+        if row.state not in ("running", "gil_held") or rank in self._locked_out:
+            return None
+        if stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED):
+            return Strength.LIKELY
+        if not row.has_record and (stance == Stance.IN_TORCH or (stance == Stance.SYNCHRONISING and self.uses_gpus)):
+            return Strength.LIKELY
+        if self.uses_gpus and self.need_of_stream(rank) > Strength.LOOSE:
+            return Strength.LOOSE  # Or its device merely computes.
+        return None
+
+    def stood(self, rank: int) -> float:
+        """For how long a rank's thread can have been in its present call."""
+        row = self.look.rank[rank]
+        if row.state == "gil_held":
+            return row.silent or math.inf
+        if row.attached and row.has_cuda and self.stance(rank) != Stance.ELSEWHERE:
+            return math.inf  # From outside, a thread that spins looks like one that works.
+        return self.idle[rank] if math.isnan(row.still) else min(row.still, self.idle[rank])
+
+    @cached_property
+    def idle(self) -> dict[int, float]:
+        """Seconds since each rank's training last issued or completed an operation."""
+        look = self.look
+        if not look.is_live:
+            return dict.fromkeys(look.rank, math.inf)
+        entries = self.training_entries
+        times = entries["finished"].fillna(entries["created"])
+        parts = [times.groupby(entries["rank"]).max(), look.creations.groupby("rank")["started"].max()]
+        latest = pd.concat([part.astype(float) for part in parts]).groupby(level=0).max().to_dict()
+        found = {}
+        for rank, row in look.rank.items():
+            idle = row.time - latest[rank] if rank in latest and row.state != "exited" else row.idle
+            found[rank] = math.inf if math.isnan(idle) else idle
+        return found
+
+    @cached_property
+    def last_completion(self) -> dict[int, float]:
+        """When each rank's device last ended an operation, where its watchdog tells."""
+        entries = self.training_entries
+        finished = entries[entries["on_device"]].groupby("rank")["finished"].max().dropna()
+        return dict(zip(finished.index.tolist(), finished.tolist(), strict=True))
+
+    @cached_property
+    def training_entries(self) -> pd.DataFrame:
+        """Without the groups that another thread drives on while training is stuck, such as a heartbeat's."""
+        entries, threads = self.look.entries, self.look.training_thread
+        blocked = {rank: thread.thread_id for rank, thread in threads.items() if self._is_blocked(rank)}
+        if not blocked:
+            return entries
+        own_ids = entries["rank"].map(pd.Series(blocked, dtype="Int64")).fillna(0).astype("int64")
+        is_own = (own_ids != 0) & ((entries["thread_id"] == own_ids) | (entries["waiter"] == own_ids))
+        stuck_since = entries[is_own & ~entries["done"]].groupby("rank")["created"].max()
+        is_later = entries["created"] > entries["rank"].map(stuck_since).astype(float) + _OVERLAP_S
+        side_groups = entries.loc[is_later & entries["done"] & ~is_own & (entries["thread_id"] != 0), "group"]
+        return entries[~entries["group"].isin(set(side_groups))]
+
+    @cached_property
+    def outdated(self) -> set[int]:
+        """Ranks whose dump was written before their peers': others have completed what it has not even issued."""
+        if self.look.is_live:
+            return set()
+        collectives = self.look.collectives
+        done = collectives[collectives["done"] & ~collectives["op"].isin(PARTIAL_OPS)]
+        newest = done.groupby("group")["seq"].max().to_dict()
+        last = collectives.groupby(["group", "rank"], as_index=False)["seq"].max()
+        return set(last.loc[last["seq"] < last["group"].map(newest).astype(float), "rank"])
+
+    @cached_property
+    def _locked_out(self) -> set[int]:
+        """Ranks whose training cannot go on, since another of their threads keeps the GIL."""
+        threads = self.look.threads
+        holders = threads[threads["holds_gil"].astype(bool) & ~threads["child"]]
+        training = self.look.training_thread
+        return {
+            rank
+            for rank, thread_id in zip(holders["rank"].tolist(), holders["thread_id"].tolist(), strict=True)
+            if self.look.rank[rank].state == "gil_held" and rank in training and training[rank].thread_id != thread_id
+        }
+
+    def _is_blocked(self, rank: int) -> bool:
+        stance = self.stance(rank)
+        # In backward the main thread is still, while autograd's thread trains.
+        return stance == Stance.AWAITING or (stance != Stance.IN_TORCH and self.look.rank[rank].still >= STILL_S)
+
+    def _kernel_is_unseen(self, rank: int) -> bool:
+        return self.look.training_thread[rank].kernel_wait == "unknown"
