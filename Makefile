@@ -1,4 +1,5 @@
 PYTHON ?= python3
+JOB ?= nccl/uneven_batches
 BIN := .venv/bin
 BUILD_EXTENSION := cd labextension && npm run --silent lint && PATH="$(CURDIR)/$(BIN):$$PATH" npm run --silent build
 
@@ -25,7 +26,7 @@ emulator: .venv-nccl/installed
 	touch $@
 
 demo-nccl: install emulator
-	$(BIN)/python -m tests.live_zoo --show nccl/loader_stuck
+	$(BIN)/python -m tests.demo_nccl $(JOB)
 
 lab: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks

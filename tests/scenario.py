@@ -7,9 +7,10 @@
     assert job.after(seconds=30).verdict() == Hung("absent", culprits=[2], line=19)
 
 All of the story happens at once, at 0 s. Each rank's calls complete as far as its peers' allow: on gloo it then stands
-in the first that does not, and on NCCL its host has issued them all.
+in the first that does not, unless it is told to block elsewhere. On NCCL its host has issued them all.
 """
 
+import math
 from dataclasses import dataclass, field
 
 from dbgext import DbgextError
@@ -25,7 +26,6 @@ from tests.simulation import Call, Run
 
 EPOCH = 1_760_000_000.0
 SCRIPT = "/app/train.py"
-_C10D = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
 _MAIN_THREAD = 7
 _CALL_S = 0.001
 
@@ -36,18 +36,23 @@ class Outcome:
     cause: str | None = None
     culprits: list[int] = field(default_factory=list)
     line: int | None = None  # The first of `where`.
+    suspects: list[int] = field(default_factory=list)
     summary: str = field(default="", compare=False)
 
 
-def Hung(cause, culprits, line=None):  # noqa: N802
-    return Outcome("hung", cause, culprits, line)
+def Hung(cause, culprits, line=None, suspects=()):  # noqa: N802
+    return Outcome("hung", cause, culprits, line, list(suspects))
+
+
+def Unknown(*suspects):  # noqa: N802
+    return Outcome("unknown", suspects=list(suspects))
 
 
 def Slow(culprits):  # noqa: N802
     return Outcome("slow", "straggler", culprits)
 
 
-HEALTHY, UNKNOWN = Outcome("healthy"), Outcome("unknown")
+HEALTHY = Outcome("healthy")
 
 
 @dataclass
@@ -55,7 +60,10 @@ class _Rank:
     calls: list[Call] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     line: int = 1  # Where it is when it waits in no call.
+    code: str = ""
     inside: str | None = None
+    has_stack: bool = True
+    writes_until: float | None = None
     kernel_wait: str = ""
     status: dict = field(default_factory=dict)
     pauses: list[dict] = field(default_factory=list)
@@ -82,7 +90,7 @@ class Some:
 
     def synchronise(self, line=11, is_asleep=False):
         """As in `loss.item()`, where a host waits for its device. By default it spins."""
-        return self._set(line=line, kernel_wait="hrtimer_nanosleep" if is_asleep else "")
+        return self._set(line=line, code="loss.item()", kernel_wait="hrtimer_nanosleep" if is_asleep else "")
 
     def blocks_in(self, function, line):
         return self._set(line=line, inside=function, kernel_wait="futex_wait")
@@ -90,8 +98,23 @@ class Some:
     def computes(self, line):
         return self._set(line=line)
 
-    def holds_gil(self, line):
-        return self._set(line=line, status={"state": "gil_held"})
+    def writes_a_checkpoint(self, line, until=math.inf):
+        return self._set(line=line, writes_until=until)
+
+    def compiles(self, line):
+        return self._set(line=line, inside="torch._dynamo.convert_frame._compile")
+
+    def holds_gil(self, line, code=""):
+        return self._set(line=line, code=code, status={"state": "gil_held"})
+
+    def hides_its_stack(self):
+        """As without ptrace. Its last heartbeat was at line 2."""
+        return self._set(has_stack=False)
+
+    def dies_of(self, exception, line):
+        frames = [{"function": "train", "file": SCRIPT, "line": line}]
+        raised = {"text": exception, "frames": frames, "time": EPOCH}
+        return self._set(status={"state": "exited", "exit_status": 1, "exit_time": EPOCH, "exception": raised})
 
     def is_stopped(self, line):
         return self._set(line=line, status={"state": "stopped"})
@@ -125,7 +148,8 @@ class Some:
 class Scenario:
     name, is_live = "story", True
 
-    def __init__(self, ranks, backend="gloo"):
+    def __init__(self, ranks, backend="gloo", timeout=600, environment="/venv"):
+        self._timeout, self._library = timeout, f"{environment}/lib/python3.11"
         self.clock = MadeUpClock()
         self.job = Job(self, 10, self.clock)
         self._backend, self._step_s = backend, None
@@ -159,7 +183,7 @@ class Scenario:
     def verdict(self):
         verdict = self.job.diagnose()
         line = verdict.where[0]["line"] if verdict.where else None
-        return Outcome(verdict.state, verdict.cause, verdict.culprits, line, verdict.summary)
+        return Outcome(verdict.state, verdict.cause, verdict.culprits, line, verdict.suspects, verdict.summary)
 
     def ask(self, query, ranks, timeout, progress=None):
         """As a source."""
@@ -190,11 +214,16 @@ class Scenario:
             created = (index * self._step_s + rank.delay) if self._step_s else (index - len(entries)) * _CALL_S
             entry["time_created_ns"] = int((EPOCH + created) * 1e9)
             entry["frames"] = [{"name": "train", "filename": SCRIPT, "line": rank.lines[index]}]
-            entry["thread_id"] = str(_MAIN_THREAD)
+            entry["thread_id"], entry["timeout_ms"] = str(_MAIN_THREAD), self._timeout * 1000
         idle = now - max((entry["time_created_ns"] / 1e9 for entry in entries), default=EPOCH)
         status = {"state": state, "time": now, "idle": idle, "issued": len(entries), "pauses": rank.pauses}
         status["silent"] = 0.0 if state in ("running", "paused") else idle
-        body = {"status": status | rank.status, "problems": {}, "stacks": self._stacks(rank, entries)}
+        status |= {"cuda": self._backend == "nccl", "place": (SCRIPT, "train", 2)}
+        if rank.writes_until is not None:
+            ago = max(self.clock.now - rank.writes_until, 0)
+            status["file_work"] = {"path": "/data/step.pt", "size": 12_000_000, "ago": ago}
+        body = {"status": status | rank.status, "problems": {}}
+        body |= {"stacks": self._stacks(rank, entries)} if rank.has_stack else {}
         if state in ("running", "paused"):
             return body | {"communication": self._communication(number, entries, now, params.get("last"))}
         return body | {"problems": {"communication": f"it is {state}"}}
@@ -202,15 +231,19 @@ class Scenario:
     def _stacks(self, rank, entries):
         thread = {"name": "MainThread", "id": _MAIN_THREAD, "main": True, "kernel_wait": rank.kernel_wait}
         thread["holds_gil"] = rank.status.get("state") == "gil_held"
-        frames = [{"function": "train", "file": SCRIPT, "line": rank.line}]
-        if self._backend == "gloo" and entries and not entries[-1]["retired"]:
+        frames = [{"function": "train", "file": SCRIPT, "line": rank.line, "code": rank.code}]
+        if self._backend == "gloo" and entries and not entries[-1]["retired"] and not rank.inside:
             thread |= {"awaits_handle": True, "kernel_wait": "futex_wait"}
             frames[0]["line"] = rank.lines[len(entries) - 1]
-            frames.append({"function": rank.calls[len(entries) - 1].op, "file": _C10D, "line": 2000})
+            frames.append(self._frame_of(f"torch.distributed.distributed_c10d.{rank.calls[len(entries) - 1].op}"))
         elif rank.inside:
-            module, _, function = rank.inside.rpartition(".")
-            frames.append({"function": function, "file": f"/usr/lib/python3.11/{module}.py", "line": 100})
+            frames.append(self._frame_of(rank.inside))
         return {"threads": [thread | {"frames": frames}], "source": "agent", "notes": []}
+
+    def _frame_of(self, name):
+        *modules, function = name.split(".")
+        folder = f"{self._library}/site-packages" if modules[0] == "torch" else self._library
+        return {"function": function, "file": f"{folder}/{'/'.join(modules)}.py", "line": 100}
 
     def _communication(self, number, entries, now, last):
         calls = self._ranks[number].calls[: len(entries)]
@@ -228,7 +261,7 @@ class Scenario:
             "time": now,
             "init": {"started": EPOCH - 2, "finished": EPOCH - 1},
             "groups": groups,
-            "timeouts": {group["name"]: 600.0 for group in groups},
+            "timeouts": {group["name"]: self._timeout for group in groups},
             "transfers": [_transfer(entry, calls[: entry["record_id"] + 1]) for entry in unrecorded],
             "recorders": [recorder.compact({"entries": recorded}, last)],
         }

@@ -48,6 +48,8 @@ def shared(name):
     [
         ("lock_gil_1st", ("hung", [9, 14], "absent")),
         ("gpu_error_1st", ("hung", [12, 14], "device")),
+        ("lock_gil_2nd", ("hung", [10, 15], "absent")),
+        ("gpu_error_2nd", ("hung", [9, 14], "device")),
         ("gloo_healthy", ("healthy", [], None)),
         ("gloo_healthy_json", ("healthy", [], None)),
     ],
@@ -57,18 +59,29 @@ def test_real_dumps(name, expected):
     verdict = job.diagnose()
     assert (verdict.state, verdict.culprits, verdict.cause) == expected
     assert len(verdict.findings) == bool(expected[1])
-    assert verdict.failures == {}
+    assert (verdict.failures, verdict.suspects) == ({}, [])
     assert not job.collectives().df["mismatch"].any()
     assert str(job.heatmap()).count("◀ culprit") == len(expected[1])
+
+
+def diagnosed_without(name, lost, folder):
+    folder.mkdir()
+    for rank in set(range(16)) - {lost}:
+        (folder / f"_dump_{rank}").symlink_to(shared(name) / f"_dump_{rank}")
+    return dbgext.connect(folder).diagnose()
+
+
+def test_a_faulty_rank_whose_dump_is_lost_is_a_suspect(tmp_path):
+    verdict = diagnosed_without("lock_gil_2nd", 15, tmp_path / "dumps")
+    assert (verdict.state, verdict.culprits, verdict.to_dict()["suspects"]) == ("hung", [10], [15])
+    assert "all other ranks" not in verdict.summary
+    assert "rank 15 left no readable dump, and may be at fault too" in verdict.summary
 
 
 @pytest.mark.parametrize(("name", "culprits"), [("lock_gil_1st", {9, 14}), ("gpu_error_1st", {12, 14})])
 def test_real_dumps_less_any_one_accuse_no_innocent_rank(name, culprits, tmp_path):
     for lost in some_of(range(16)):
-        (folder := tmp_path / str(lost)).mkdir()
-        for rank in set(range(16)) - {lost}:
-            (folder / f"_dump_{rank}").symlink_to(shared(name) / f"_dump_{rank}")
-        verdict = dbgext.connect(folder).diagnose()
+        verdict = diagnosed_without(name, lost, tmp_path / str(lost))
         assert set(verdict.culprits) <= culprits, lost
         assert set(verdict.failures) == {lost}
 
@@ -191,6 +204,22 @@ def test_all_in_one_collective_is_transport(tmp_path):
     for dump in dumps.values():
         dump["entries"][-1] |= {"retired": False, "state": "started"}
     assert answer(write(tmp_path, dumps)) == ("hung", [], "transport")
+
+
+def test_the_root_of_a_gather_is_not_blamed_for_a_sender_that_is_lost(tmp_path):
+    dumps = Run([WORLD], in_step([WORLD], [(Call(0, "all_reduce"), None), (Call(0, "gather_single"), None)])).dumps()
+    dumps[0]["entries"][-1] |= {"retired": False, "state": "scheduled"}
+    del dumps[2]
+    assert answer(write(tmp_path, dumps)) == ("hung", [2], "unreachable")
+
+
+def test_an_all_to_all_whose_sums_differ_is_a_mismatch_without_a_culprit(tmp_path):
+    dumps = Run([WORLD], in_step([WORLD], [(Call(0, "all_to_all"), None)])).dumps()
+    dumps[1]["entries"][-1] |= {"output_sizes": [[10]]}
+    for rank in (0, 1):
+        dumps[rank]["entries"][-1] |= {"retired": False, "state": "scheduled"}
+    verdict = dbgext.connect(write(tmp_path, dumps)).diagnose()
+    assert (verdict.state, verdict.cause, verdict.culprits, verdict.suspects) == ("hung", "mismatch", [], [0, 1])
 
 
 def test_gloo_collectives_that_timed_out_count_as_pending(tmp_path):

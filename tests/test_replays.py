@@ -8,9 +8,10 @@ from tests.draws import some_of
 from tests.recordings import replayed
 
 SETTLED_S = 3.0  # By then each fault has lasted long enough to be one.
+OWN_NCCL_JOBS = [name for name in ZOO if name.startswith("nccl_faults/")]
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", [*(name for name in ZOO if name not in OWN_NCCL_JOBS), *some_of(OWN_NCCL_JOBS)])
 def test_a_recorded_job_gets_its_verdict(name):
     job = ZOO[name]
     job.check_on_the_way(replayed(name, at=0).diagnose())
@@ -28,3 +29,39 @@ def test_a_replay_waits_on_the_made_up_clock():
     job = replayed("zoo/transitive_tp_dp", at=0)
     assert job.diagnose().state == "hung"
     assert job._clock.now > 1.5  # A rank is absent only after 2 s.
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [("nccl/op_mismatch", [15, 19]), ("nccl/uneven_batches", [18, 20]), ("nccl/stuck_in_backward_hook", [20])],
+)
+def test_where_has_the_issuing_line_first_and_a_stuck_hook_rather_than_backward(name, lines):
+    assert [place["line"] for place in replayed(name, at=SETTLED_S).diagnose().where] == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "pending"),
+    [
+        ("nccl/pipeline_batches_of_one", [(0, "send"), (2, "recv")]),
+        ("nccl/blocking_wait", [(0, "all_reduce"), (1, "all_reduce")]),
+        ("nccl_faults/uneven_gather_then_stuck", [(0, "all_gather"), (2, "all_gather")]),
+    ],
+)
+def test_entries_that_never_retire_are_not_pending(name, pending):
+    table = replayed(name, at=SETTLED_S).collectives().df
+    firsts = table[~table["done"]].groupby("rank").head(1)
+    assert list(zip(firsts["rank"], firsts["op"], strict=True)) == pending
+    assert not table["mismatch"].any()
+
+
+def test_without_timing_no_lag_is_denied_and_the_option_is_named():
+    untimed = replayed("nccl_faults/untimed_slow_device", at=SETTLED_S).diagnose()
+    assert "holds up" not in untimed.summary
+    assert "a device or the network" in str(untimed)
+    assert "none holds up the others" in replayed("nccl_faults/mesh_slow_device_twin", at=SETTLED_S).diagnose().summary
+
+
+def test_hosts_that_stand_while_their_devices_move_get_a_quick_verdict():
+    job = replayed("nccl/healthy_host_ahead", at=SETTLED_S)
+    assert job.diagnose().state == "healthy"
+    assert job._clock.now < SETTLED_S + 2

@@ -13,7 +13,7 @@ FEATURES = [name for name, value in vars(torch_names).items() if isinstance(valu
 # One job of one rank for each feature, forked so that torch is imported once.
 JOBS = f"""
 import dbgext
-from dbgext.agent import torch_names
+from dbgext.agent import backward, torch_names
 
 for feature in {FEATURES}:
     if os.fork() == 0:
@@ -23,6 +23,7 @@ for feature in {FEATURES}:
         os.environ.update(RANK="0", WORLD_SIZE="1")
         dbgext.start(feature)
         dist.init_process_group("gloo", init_method=f"file://{{os.getcwd()}}/{{feature}}.store", rank=0, world_size=1)
+        backward.watch()  # As it does for a group on a GPU.
         print("READY", flush=True)
         while True:
             dist.broadcast(torch.ones(1), 0)

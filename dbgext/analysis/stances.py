@@ -42,10 +42,10 @@ def stance_of(thread: ThreadRow | None) -> Stance:
 def _stance_at(frame: Frame, kernel_wait: str) -> Stance:
     if torch_module(frame.file) == _C10D:
         return Stance.IN_DISTRIBUTED
-    if synchronises(frame):
-        return Stance.SYNCHRONISING
     if is_pythons_own(frame.file) or is_in_torch(frame.file, "torch.utils.data") or "sleep" in called_on(frame):
         return Stance.ELSEWHERE
+    if synchronises(frame):
+        return Stance.SYNCHRONISING
     if "futex" in kernel_wait or kernel_wait == "unknown":
         return Stance.ON_LOCK if owner_of(frame.file) < Owner.RUNTIME else Stance.IN_TORCH
     may_be_cuda = not kernel_wait or any(name in kernel_wait for name in _AS_CUDA_WAITS)

@@ -37,7 +37,7 @@ class Demo(Generic[Connected]):
         job = self.start(scenario)
         assert job
         try:
-            _show(job)
+            show_findings(job)
             if keep:
                 with contextlib.suppress(KeyboardInterrupt):
                     print(
@@ -50,7 +50,7 @@ class Demo(Generic[Connected]):
             demo.stop()
 
 
-def _show(job: Verbs) -> None:
+def show_findings(job: Verbs) -> None:
     verdict = job.diagnose()
     verdict.for_the_terminal("")
     by = "lag" if verdict.state == "slow" else "mismatch"

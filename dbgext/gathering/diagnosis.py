@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import pandas as pd
 
-from dbgext.analysis.hangs.assessment import Assessment, Question
+from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.analysis.hangs.network import Network
 from dbgext.analysis.verdict import Evidence
-from dbgext.gathering import slowness
+from dbgext.gathering import movement, slowness
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.devices import read_devices
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.handlers import COLLECTIVES, EARLIER_LOOK, LOOK, PROBES, STACKS, STATUS
+from dbgext.protocol.handlers import EARLIER_LOOK, LOOK, PROBES, STACKS
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
 from dbgext.tables.devices import Devices
@@ -28,11 +28,7 @@ from dbgext.tables.stacks import thread_table
 ENTRIES = 256  # For each rank, beside all pending ones.
 _MOST_FURTHER_LOOKS = 3
 _LONGEST_WAIT_S = 2.3
-_POLL_S = 0.05
-_STREAM_POLL_S = 0.15  # That takes a dump of the rank's recorder.
-_CLOCK_TICK_S = 1e-6
 _BUDGET_S = 2.2  # Watching a straggler gets what the looks have left of this.
-_MOST_WATCHED = 16
 
 
 @without_collector
@@ -70,8 +66,11 @@ def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment
     for _ in range(_MOST_FURTHER_LOOKS if ask.is_running else 0):
         if replies.interrupted or not (questions := assessment.open_questions(_LONGEST_WAIT_S)):
             break
+        has_moved = movement.wait_or_see(ask, assessment, questions)
+        if has_moved and assessment.facts.only_stacks_show_progress:
+            return assessment.seen_moving(), replies
         # Once could be the job's last step before it hangs. Twice, it moves.
-        times_moved += _wait_or_see_movement(ask, assessment.look, questions)
+        times_moved += has_moved
         if times_moved == 2 and not assessment.has_ripe_fault:
             break
         replies = ask(LOOK({"last": ENTRIES}), ranks)
@@ -81,32 +80,6 @@ def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment
 
 def _assess(ask: Asker, replies: Replies[LookReply], earlier: Assessment | None) -> Assessment:
     return Assessment(read_look(replies, ask.source.is_live), earlier)
-
-
-def _wait_or_see_movement(ask: Asker, look: Look, questions: list[Question]) -> bool:
-    """Wait until each open question has had its time, or its waiting rank has moved. True if they all have."""
-    began = ask.clock.monotonic()
-    unmoved = {
-        question.rank: question for question in sorted(questions, key=lambda each: each.seconds)[-_MOST_WATCHED:]
-    }
-    while unmoved and ask.clock.monotonic() - began < max(question.seconds for question in unmoved.values()):
-        of_streams = any(question.queued is not None for question in unmoved.values())
-        ask.clock.sleep(_STREAM_POLL_S if of_streams else _POLL_S)
-        for answer in ask.whole(COLLECTIVES({"last": 1}) if of_streams else STATUS({}), sorted(unmoved)).answers:
-            if answer.rank in unmoved and _has_moved(look, unmoved[answer.rank], answer.body):
-                del unmoved[answer.rank]
-    return not unmoved
-
-
-def _has_moved(look: Look, question: Question, now: LookReply) -> bool:
-    """A rank that gives no answer has not."""
-    if question.queued is None:
-        before = look.rank[question.rank].issued
-        return now["status"].get("issued", before) != before
-    communication = now.get("communication")
-    recorders = communication["recorders"] if communication else []
-    pending = {ns for each in recorders for ns, done in zip(each["created_ns"], each["done"], strict=True) if not done}
-    return bool(recorders) and all(abs(ns / 1e9 - question.queued) > _CLOCK_TICK_S for ns in pending)
 
 
 def _with_children(ask: Asker, look: Look, ranks: list[int]) -> Look:

@@ -9,6 +9,7 @@ from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Answer
 
 _SAMPLED = 4
+_LONGEST_UNEXAMINED_S = 10.0  # Only a verdict can tell a longer pause from a hang at another place.
 
 
 class Beat(NamedTuple):
@@ -16,7 +17,7 @@ class Beat(NamedTuple):
     state: str
     issued: int | None  # None where the process cannot say.
     idle: float
-    usual_pause: float  # The longest one that has happened twice where the rank is now.
+    usual_pause: float  # The longest one that has happened twice, within a limit.
 
     @property
     def is_well(self) -> bool:
@@ -44,6 +45,7 @@ class Pulse:
 
 def _beat(answer: Answer[LookReply]) -> Beat:
     status = answer.body["status"]
-    pauses = sorted(pause["seconds"] for pause in status.get("pauses", []) if status.get("place") in pause["places"])
+    pauses = sorted(pause["seconds"] for pause in status.get("pauses", []))
     state = "raised" if status.get("exception") and status["state"] == "running" else status["state"]
-    return Beat(answer.pid, state, status.get("issued"), status.get("idle", 0.0), pauses[-2] if pauses[1:] else 0.0)
+    usual = min(pauses[-2], _LONGEST_UNEXAMINED_S) if pauses[1:] else 0.0
+    return Beat(answer.pid, state, status.get("issued"), status.get("idle", 0.0), usual)

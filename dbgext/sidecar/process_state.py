@@ -29,8 +29,14 @@ def wakings(pid: int) -> int:
     return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
 
 
-def has_cuda(pid: int) -> bool:
-    return "libcudart" in procfs.read_text(f"/proc/{pid}/maps")
+def uses_gpu(pid: int) -> bool:
+    """From outside: it runs NCCL's watchdog, or has mapped a GPU."""
+    with contextlib.suppress(OSError):
+        names = (procfs.read_text(f"/proc/{pid}/task/{thread}/comm") for thread in os.listdir(f"/proc/{pid}/task"))
+        return any(name.startswith("pt_nccl") for name in names) or "/dev/nvidia" in procfs.read_text(
+            f"/proc/{pid}/maps"
+        )
+    return False
 
 
 def kernel_wait(pid: int, thread: int) -> str:

@@ -139,7 +139,7 @@ class Rank:
             "pauses": self.history.pauses(),
             "exception": self.exception,
             "attached": self.is_attached,
-            "cuda": beat.get("cuda", False) or (self.is_attached and process_state.has_cuda(self.process.pid)),
+            "cuda": beat.get("cuda", False) or (self.is_attached and process_state.uses_gpu(self.process.pid)),
         }
 
     def stacks(self, timeout: float, params: LookParams) -> RankStacks:

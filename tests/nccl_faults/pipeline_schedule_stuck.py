@@ -17,7 +17,10 @@ class Stage(torch.nn.Linear):
 
 dist.init_process_group("nccl", device_id=device)
 step = 0
-stage = PipelineStage(Stage(8, 8).to(device), rank, 3, device)
+# Emulated kernels compute nothing, so the stages can neither exchange their shapes nor vote that they need not.
+given, made = (torch.ones(2, 8, device=device, requires_grad=needed) for needed in (rank > 0, True))
+stage = PipelineStage(Stage(8, 8).to(device), rank, 3, device, input_args=given, output_args=made)
+stage._warmup_backward_result = lambda **_: torch.tensor(1)
 schedule = Schedule1F1B(stage, 4, loss_fn=lambda output, target: (output - target).sum())
 x = torch.ones(8, 8, device=device)
 for step in steps():  # noqa: B007  The stage reads it.

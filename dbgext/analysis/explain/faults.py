@@ -49,17 +49,18 @@ def _issued_at(graph: WaitGraph, fault: Fault, rank: int) -> Frame | None:
     """The line of a culprit's own part in the fault. One that is absent has none."""
     if fault.cause not in ("mismatch", "deadlock", "device"):
         return None
-    waits = graph.waits.get(rank, [])
+    waits, disagreement = graph.waits.get(rank, []), fault.disagreement
     # What is queued behind a cycle is part of it too, but did not make it.
     waits = [wait for wait in waits if not wait.is_queued] if fault.cause == "deadlock" else waits
-    own = [
-        wait.item for wait in waits if isinstance(wait.item, EntryRow) and graph.operation_of[wait] in fault.operations
-    ]
-    for side in fault.disagreement.sides if fault.disagreement else ():
-        if rank in side.ranks:  # The first divergence may lie before what is pending.
+    # A rank that skipped making a group has issued something else in its place.
+    if not (disagreement and disagreement.about == "creation"):
+        waits = [wait for wait in waits if graph.operation_of[wait] in fault.operations]
+    own = [wait.item for wait in waits if isinstance(wait.item, EntryRow)]
+    own.sort(key=lambda entry: entry.id)
+    if disagreement:  # It may have completed its part, and the first divergence may lie before what is pending.
+        own = [entry for entry in disagreement.entries if entry.rank == rank] or own
+        for side in (side for side in disagreement.sides if rank in side.ranks):
             own = [entry for entry in own if entry.seq == side.entry.seq] or [side.entry]
-    if not own and fault.disagreement:  # It may have completed its part.
-        own = [entry for entry in fault.disagreement.entries if entry.rank == rank]
     return call_site(graph.look, own[0]) if own else None
 
 

@@ -32,6 +32,11 @@ def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, s
                 "no wait is sure to be a hang yet" if assessment.standstills else "no rank that can be seen is waiting"
             )
             return Judgement("unknown", f"UNKNOWN: {seen}, but {note.summary}.", notes)
+    if assessment.standstills and assessment.facts.only_stacks_show_progress:
+        waiters = assessment.standstills[0].fault.operations[0].waiters
+        clause = f"{name_ranks(waiters)} {activity(look, waiters)}, and may or may not be getting on"
+        finding = Finding(clause, remedy="Under `dbgext run`, the collectives of each rank would settle it.")
+        return Judgement("unknown", f"UNKNOWN: {clause}.", [finding])
     if not look.is_live:
         return _nothing_pending(look, notes)
     if straggler:

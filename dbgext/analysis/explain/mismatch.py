@@ -1,7 +1,7 @@
 """A mismatch in the user's words: the odd call beside the majority's, and the remedy that fits its kind."""
 
 from dbgext.analysis import phases
-from dbgext.analysis.differences.alignment import Side
+from dbgext.analysis.differences.alignment import Side, call_site, describe_call
 from dbgext.analysis.explain.activity import describe_creation, describe_operation
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, verb
 from dbgext.analysis.explain.stuck import places_on_stacks
@@ -33,7 +33,7 @@ _BY_ASPECT = {
 def explain_mismatch(graph: WaitGraph, disagreement: Disagreement) -> Finding:
     if disagreement.about == "stacks":
         return _stacks(graph, disagreement)
-    in_words = {"call": _call, "backend": _backend, "splits": _splits, "creation": _creation}
+    in_words = {"call": _call, "transfer": _transfer, "backend": _backend, "splits": _splits, "creation": _creation}
     return in_words[disagreement.about](graph.look, disagreement)
 
 
@@ -131,6 +131,17 @@ def _earlier_drift(look: Look, odd: Side, other: Side) -> list[str]:
         return []
     lines = f"{locate(odd_sites[seq])} and {locate(other_sites[seq])}"
     return [f"their calls have come from different lines since #{seq}: {lines}"]
+
+
+def _transfer(look: Look, disagreement: Disagreement) -> Finding:
+    ends = [
+        (f"rank {entry.rank} calls {describe_call(entry)}", call_site(look, entry)) for entry in disagreement.entries
+    ]
+    return Finding(
+        " while ".join(f"{call} ({locate(site)})" for call, site in ends),
+        evidence=[f"{call} at {quote(site)}" for call, site in ends],
+        remedy="A send and its receive need the same number of elements and the same dtype. Send the shape first.",
+    )
 
 
 def _backend(look: Look, disagreement: Disagreement) -> Finding:

@@ -1,5 +1,6 @@
 """The four steps for one look, and what further looks could settle."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -113,8 +114,9 @@ class Assessment:
     def open_questions(self, within: float) -> list[Question]:
         """Those that a look within this many seconds could settle."""
         found = []
+        confirm = pace.FLOOR_S if self.facts.only_stacks_show_progress else _CONFIRM_S
         for each in self.standstills:
-            seconds = max(each.allowance.limit - each.stood + 0.05, 0.0 if each.fault.is_proven else _CONFIRM_S)
+            seconds = max(each.allowance.limit - each.stood + 0.05, 0.0 if each.fault.is_proven else confirm)
             if not self.is_settled(each) and seconds <= within:
                 wait = min(each.fault.operations[0].waits, key=lambda wait: wait.rank)
                 is_watched = wait.is_stream and wait.rank in self.facts.last_completion
@@ -130,6 +132,12 @@ class Assessment:
         if have_all_ended(self.look):
             return bool(refused_on_loopback(self.look))
         return any(each.fault.cause in NETWORK_MAY_EXPLAIN for each in self.settled)
+
+    def seen_moving(self) -> "Assessment":
+        """Once the ranks that seemed to wait have been seen elsewhere."""
+        moving = copy.copy(self)
+        moving.standstills = []
+        return moving
 
     def with_launches(self, devices: Devices) -> "Assessment":
         """Once the job stands still, NCCL's own counts can say for whom ranks wait whose recorders cannot."""

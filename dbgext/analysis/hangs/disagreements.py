@@ -33,21 +33,21 @@ class Misfit(NamedTuple):
 
 @dataclass(eq=False)
 class Disagreement:
-    about: Literal["call", "backend", "splits", "creation", "stacks"]
+    about: Literal["call", "transfer", "backend", "splits", "creation", "stacks"]
     operations: list[Operation]
     culprits: set[int]
     suspects: set[int] = field(default_factory=set)
     is_proven: bool = True
     sides: list[alignment.Side] = field(default_factory=list)  # Of a call or a backend, the odd ones first.
     creators: Creators = field(default_factory=dict)
-    entries: list[EntryRow] = field(default_factory=list)  # Of splits.
+    entries: list[EntryRow] = field(default_factory=list)  # Of splits, or the two ends of a transfer.
     misfits: list[Misfit] = field(default_factory=list)
 
 
 def find_disagreements(facts: Facts, operations: list[Operation]) -> list[Disagreement]:
     """Among operations that someone is held up by. Each has one explanation: the first that fits."""
     found: list[Disagreement] = []
-    for finder in (_calls, _splits, _backends, _creations, _stacks):
+    for finder in (_calls, _transfers, _splits, _backends, _creations, _stacks):
         disputed = {operation for each in found for operation in each.operations}
         found += finder(facts, [operation for operation in operations if operation not in disputed])
     return found
@@ -91,6 +91,20 @@ def _first_divergence(conflicts: pd.DataFrame, stuck: list[Operation]) -> int | 
     while first - 1 in odd:
         first -= 1
     return int(min([first, *(seq for seq, ranks in odd.items() if ranks == culprits == odd[first])]))
+
+
+def _transfers(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """In size or dtype, between a send and its receive. The end that is smaller may have completed."""
+    met: dict[frozenset[int], Disagreement] = {}
+    for operation in operations:
+        if (other := operation.other_end) is None or operation.awaited or operation.strength == Strength.LOOSE:
+            continue
+        own = operation.entry
+        if min(own.size, other.size) >= 0 and (own.size, own.dtype) != (other.size, other.dtype):
+            ends = sorted((own, other), key=lambda entry: entry.op != "send")
+            both = Disagreement("transfer", [], {own.rank, other.rank}, is_proven=False, entries=ends)
+            met.setdefault(frozenset((own.id, other.id)), both).operations.append(operation)
+    yield from met.values()
 
 
 def _splits(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:

@@ -6,7 +6,6 @@ from enum import Enum
 from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.hangs.facts import STILL_S, Strength
 from dbgext.analysis.hangs.graph import Node, WaitGraph, actors_of
-from dbgext.analysis.stances import Stance
 from dbgext.tables.look import Look
 
 _MOST_UNITS = 32
@@ -34,8 +33,7 @@ def about(graph: WaitGraph, rank: int) -> Doubt:
         return Doubt.UNSEEN if facts.uses_gpus or fell_silent_meanwhile(graph, rank) else Doubt.NONE
     if row.state == "exited" or _never_started(graph, rank):
         return Doubt.NONE
-    waits_for_device = facts.uses_gpus and facts.stance(rank) == Stance.SYNCHRONISING
-    return Doubt.UNSEEN if waits_for_device or not row.has_record else Doubt.NONE
+    return Doubt.UNSEEN if facts.waits_for_device(rank) or not row.has_record else Doubt.NONE
 
 
 def _never_started(graph: WaitGraph, rank: int) -> bool:

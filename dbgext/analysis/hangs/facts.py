@@ -28,6 +28,8 @@ class Facts:
     def __init__(self, look: Look, devices: Devices) -> None:
         self.look, self.devices = look, devices
         self.uses_gpus = bool(look.groups["on_device"].any() or look.ranks["has_cuda"].any())
+        # Without an agent, a thread that spins as it waits for its GPU wakes as often as one that works.
+        self.only_stacks_show_progress = self.uses_gpus and bool(look.ranks["attached"].any())
 
     def stance(self, rank: int) -> Stance:
         return stance_of(self.look.training_thread.get(rank))
@@ -38,14 +40,20 @@ class Facts:
     def need_of_stream(self, rank: int) -> Strength:
         """On a GPU a collective only joins a queue. The thread blocks later, in whichever call needs a result."""
         stance = self.stance(rank)
-        if stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.SYNCHRONISING):
+        if stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED):
             return Strength.CERTAIN
-        if stance in (Stance.UNSEEN, Stance.IN_TORCH):
-            return Strength.LIKELY
         row = self.look.rank[rank]
-        runs_python = row.state == "running" and row.still < STILL_S
-        is_unclear = stance == Stance.IN_NATIVE_CODE or (stance == Stance.ON_LOCK and self._kernel_is_unseen(rank))
-        return Strength.LIKELY if is_unclear and not runs_python else Strength.LOOSE
+        if row.state == "running" and row.still < STILL_S:  # Whatever it waited for has just come.
+            return Strength.LOOSE
+        if stance == Stance.SYNCHRONISING:
+            return Strength.CERTAIN
+        may_spin = stance == Stance.ON_LOCK and self.look.training_thread[rank].kernel_wait == "unknown"
+        is_unclear = may_spin or stance in (Stance.UNSEEN, Stance.IN_TORCH, Stance.IN_NATIVE_CODE)
+        return Strength.LIKELY if is_unclear else Strength.LOOSE
+
+    def waits_for_device(self, rank: int) -> bool:
+        is_synchronising = self.uses_gpus and self.stance(rank) == Stance.SYNCHRONISING
+        return is_synchronising and self.need_of_stream(rank) == Strength.CERTAIN
 
     def unrecorded_need(self, rank: int) -> Strength | None:
         """How sure it is that a rank with nothing pending on record waits for a peer all the same.
@@ -57,7 +65,7 @@ class Facts:
             return None
         if stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED):
             return Strength.LIKELY
-        if not row.has_record and (stance == Stance.IN_TORCH or (stance == Stance.SYNCHRONISING and self.uses_gpus)):
+        if not row.has_record and (stance == Stance.IN_TORCH or self.waits_for_device(rank)):
             return Strength.LIKELY
         if self.uses_gpus and self.need_of_stream(rank) > Strength.LOOSE:
             return Strength.LOOSE  # Or its device merely computes.
@@ -68,8 +76,8 @@ class Facts:
         row = self.look.rank[rank]
         if row.state == "gil_held":
             return row.silent or math.inf
-        if row.attached and row.has_cuda and self.stance(rank) != Stance.ELSEWHERE:
-            return math.inf  # From outside, a thread that spins looks like one that works.
+        if self.only_stacks_show_progress:
+            return math.inf
         return self.idle[rank] if math.isnan(row.still) else min(row.still, self.idle[rank])
 
     @cached_property
@@ -136,6 +144,3 @@ class Facts:
         stance = self.stance(rank)
         # In backward the main thread is still, while autograd's thread trains.
         return stance == Stance.AWAITING or (stance != Stance.IN_TORCH and self.look.rank[rank].still >= STILL_S)
-
-    def _kernel_is_unseen(self, rank: int) -> bool:
-        return self.look.training_thread[rank].kernel_wait == "unknown"

@@ -19,7 +19,6 @@ from dbgext.analysis.hangs.facts import Strength
 from dbgext.analysis.hangs.graph import Node, WaitGraph, actors_of
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.analysis.hangs.waits import Actor
-from dbgext.analysis.stances import Stance
 
 _CAUSE_BY_STATE = {"exited": "exited", "exiting": "exited", "stopped": "stopped", "gil_held": "gil_held"}
 
@@ -145,7 +144,7 @@ def _cause_of_absence(graph: WaitGraph, rank: int, operation: Operation) -> str:
         return "startup"
     if not row.has_record and thread is None:
         return "unreachable"
-    return "device" if graph.facts.uses_gpus and graph.facts.stance(rank) == Stance.SYNCHRONISING else "absent"
+    return "device" if graph.facts.waits_for_device(rank) else "absent"
 
 
 def _stuck_operations(graph: WaitGraph, operations: list[Operation], explained: set[Node]) -> list[Fault]:

@@ -19,6 +19,7 @@ class Operation:
     behind: set[int] = field(default_factory=set)  # Have issued it, behind something else.
     completed: set[int] = field(default_factory=set)
     needs_only_one: bool = False  # Of the missing: it is a receive from any rank, or its ranks are not known.
+    other_end: EntryRow | None = None  # Of a transfer.
 
     @property
     def entry(self) -> EntryRow:
@@ -176,11 +177,23 @@ class _Matcher:
         has_posted = bool(entry.seq and count and count >= entry.seq)
         is_next = has_posted or not entry.seq or not count
         match = next((other for other in posted if other.tag == entry.tag), None) if is_next else None
-        if match is None or self._has_exited(entry.peer):
-            has_completed = entry.on_device and has_posted and not self._has_exited(entry.peer)
-            (operation.completed if has_completed else operation.missing).add(entry.peer)
-        elif match.id in self._queued:
+        if self._has_exited(entry.peer):
+            operation.missing.add(entry.peer)
+        elif entry.on_device and has_posted and (match is None or match.seq > entry.seq):
+            operation.completed.add(entry.peer)
+            operation.other_end = self._completed_transfers.get((*other_end, entry.seq))
+        elif match is None:
+            operation.missing.add(entry.peer)
+        elif match.id in self._queued or (entry.on_device and 0 < match.seq < entry.seq):
             operation.behind.add(entry.peer)
+        else:
+            operation.other_end = match
+
+    @cached_property
+    def _completed_transfers(self) -> dict[tuple[int, str, str, int, int], EntryRow]:
+        entries = self._look.entries
+        done = rows(entries[entries["is_transfer"] & entries["done"]], EntryRow)
+        return {(entry.rank, entry.group, entry.op, entry.peer, entry.seq): entry for entry in done}
 
     @cached_property
     def _creations(self) -> dict[str, list[CreationRow]]:

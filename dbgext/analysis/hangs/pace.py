@@ -82,15 +82,16 @@ def _allowance(graph: WaitGraph, fault: Fault) -> Allowance:
     if fault.is_proven:  # It is paused.
         return Allowance(limit=0)
     if fault.cause in ("absent", "gil_held", "startup") and fault.culprits:
-        return _for_absence(look, min(fault.culprits), first.waiters)
+        return _for_absence(graph, min(fault.culprits), first.waiters)
     # What the awaited ranks do is not known, so the history of those that wait stands in.
-    for_waiters = _after(max(_precedent_of_wait(look, first), _just_ended(look, first.waiters) * bool(first.missing)))
-    suspects = sorted(fault.suspects)[:_WITNESSES]
-    return max([for_waiters, *(_for_absence(look, rank, first.waiters) for rank in suspects)], key=lambda a: a.limit)
+    for_waiters = _after(_precedent_of_wait(look, first))
+    unseen = sorted(fault.suspects | fault.culprits if first.missing else ())[:_WITNESSES]
+    return max([for_waiters, *(_for_absence(graph, rank, first.waiters) for rank in unseen)], key=lambda a: a.limit)
 
 
-def _for_absence(look: Look, rank: int, waiters: list[int]) -> Allowance:
-    allowance = _after(max(_precedent_here(look, rank), _just_ended(look, waiters)))
+def _for_absence(graph: WaitGraph, rank: int, waiters: list[int]) -> Allowance:
+    look = graph.look
+    allowance = _after(max(_precedent_here(look, rank), _shared_phase(look, waiters, graph.facts.idle[rank]) / 2))
     files, stack = look.rank[rank].file_work, look.stack_of(rank)
     if phases.is_compiling(stack):
         return replace(allowance, limit=math.inf, work="compiling")
@@ -142,10 +143,11 @@ def _was_at(pause: Pause, frame: Frame) -> bool:
     )
 
 
-def _just_ended(look: Look, waiters: list[int]) -> float:
-    """Ranks that have just finished a long phase do not all end it at the same instant."""
+def _shared_phase(look: Look, waiters: list[int], idle: float) -> float:
+    """A long phase that the waiters have just ended, and that a rank so long idle may still be in."""
     rows = (look.rank[waiter] for waiter in waiters[:_WITNESSES])
-    return max((p["seconds"] / 2 for row in rows for p in row.pauses if p["ended_at"] == row.issued), default=0.0)
+    lengths = (pause["seconds"] for row in rows for pause in row.pauses if pause["ended_at"] == row.issued)
+    return max((seconds for seconds in lengths if seconds <= idle + _RESOLUTION_S), default=0.0)
 
 
 def _precedent_of_wait(look: Look, operation: Operation) -> float:

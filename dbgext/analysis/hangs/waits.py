@@ -17,6 +17,7 @@ from dbgext.tables.rows import CreationRow, EntryRow, RankRow, ThreadRow, rows
 Kind = Literal["collective", "transfer", "creation", "init", "unrecorded"]
 _POLL_S = 5.0  # A rank that polled a handle within this time is taken to wait for it.
 _SIMULTANEOUS_S = 0.1
+_MAY_BE_ON_A_FUTURE = (Stance.ON_LOCK, Stance.SYNCHRONISING)
 
 
 class Actor(NamedTuple):
@@ -127,11 +128,11 @@ def _thread_waits(
     others = {each.thread_id for each in side_threads}
     candidates = [each for each in candidates if (is_polling or not each.is_transfer) and each.thread_id not in others]
     # A future has no frame, so only its caller's line shows the wait.
-    awaits_future = stance == Stance.ON_LOCK and "wait" in called_on(thread.stack[-1])
+    awaits_future = stance in _MAY_BE_ON_A_FUTURE and "wait" in called_on(thread.stack[-1])
     is_in_torch_call = stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.IN_TORCH)
     if candidates and (is_polling or awaits_future or is_in_torch_call):
         return _first_is_needed(row, candidates, idle)
-    if candidates and stance in (Stance.ON_LOCK, Stance.SYNCHRONISING):
+    if candidates and stance in _MAY_BE_ON_A_FUTURE:
         return [_entry_wait(row, entry, Strength.LOOSE, idle) for entry in candidates]
     if not thread.kernel_wait:
         return []

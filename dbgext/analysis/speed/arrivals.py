@@ -75,11 +75,15 @@ def _of_devices(table: pd.DataFrame, entries: pd.DataFrame) -> pd.DataFrame:
     ended = (table["finished"] - table["offset"]).groupby(position).transform("min")
     lag = (-table["duration"] - _early_quantile(-table["duration"], position)).clip(lower=0)
     spent = entries["duration"].fillna(0.0).groupby(entries["rank"]).cumsum().reindex(table.index)
-    in_other_groups = (spent.groupby([table["rank"], table["group"]]).diff() - table["duration"]).fillna(0.0)
-    held_up = (in_other_groups - in_other_groups.groupby(position).transform("median")).clip(lower=0)
+    in_other_groups = spent.groupby([table["rank"], table["group"]]).diff().fillna(spent) - table["duration"]
+    held_up = (in_other_groups - _early_quantile(in_other_groups, position)).clip(lower=0)
+    own = (lag - held_up).clip(lower=0)
+    # One delay shows in each of a rank's groups in turn, so only the worst of them counts.
+    by_group = own.groupby([table["rank"], table["group"]]).transform("sum")
+    worst = table["group"][by_group.groupby(table["rank"]).transform("idxmax")].to_numpy()
     return table.assign(
         time=(ended - table["duration"]).fillna(table["time"]),
         lag=lag,
-        own=(lag - held_up).clip(lower=0),
+        own=own.where(table["group"] == worst, 0.0),
         by_host=table["by_host"] & (table["lag"] >= lag / 2),
     )

@@ -74,6 +74,9 @@ def _open_batches(part: Columns, recorded: Recorded, calls: list[Call]) -> Bools
             keep[last] = False
         else:
             keep[inner] = False
+            if part.done[last]:  # With torch 2.14 on the emulator, its event fires before its collectives have run.
+                part.is_sure[last] = part.is_timed[last] = False
+                part.duration[last] = np.nan
             # With its inner entries lost, that of a batch of transfers would pass for the collective before it.
             keep[last] = bool(inner) or last > 0 or recorded["record"][last] == 0 or not part.done[last]
     return keep
