@@ -10,9 +10,14 @@ from dbgext.tables.rows import ThreadRow
 _C10D = "torch.distributed.distributed_c10d"
 _SYNCHRONISING_MODULES = ("torch.cuda", "torch.xpu", "torch.accelerator", "torch._tensor_str", "torch.amp")
 _READING_CALLS = {"item", "tolist", "cpu", "numpy"}
-# These wait for the device if they are given a tensor on it, as a test of truth or an f-string does.
-_CONVERTING_CALLS = {"to", "cuda", "copy_", "tensor", "nonzero", "unique", "equal", "allclose", "float", "int", "bool"}
-_TESTS_OR_FORMATS = re.compile(r"\b(if|elif|while|assert|not|and|or)\b|\bf[\"']")
+# These wait for the device if they are given a tensor on it, as a test of truth or a format does.
+_CONVERTING_CALLS = {
+    *("to", "cuda", "copy_", "tensor", "as_tensor", "array", "asarray"),
+    *("float", "int", "bool", "str", "repr", "format", "print", "round", "range"),
+    *("max", "min", "sorted", "any", "all", "isnan", "isinf", "isfinite", "isclose", "allclose", "equal"),
+    *("nonzero", "unique", "where", "argwhere", "masked_select", "bincount", "repeat_interleave"),
+}
+_TESTS_OR_FORMATS = re.compile(r"\b(if|elif|while|assert|not|and|or)\b|\bf[\"']|[\"'] %")
 # A wait for CUDA spins, naps or polls.
 _AS_CUDA_WAITS = ("nanosleep", "poll", "unknown")
 

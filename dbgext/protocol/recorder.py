@@ -1,5 +1,6 @@
 """A FlightRecorder dump as compact columns. A job repeats a few calls, so each is described once."""
 
+import itertools
 import marshal
 from collections.abc import Iterable
 from typing import TypedDict
@@ -58,7 +59,7 @@ class TorchDump(TypedDict, total=False):
 
 
 def compact(dump: TorchDump, last: int | None = None, raw: bool = False) -> Recorded:
-    """The `last` newest entries and all pending ones. `raw` adds them as the recorder wrote them, less the frames."""
+    """The `last` completed entries and all pending ones. `raw` adds them as torch wrote them, less the frames."""
     recorded = dump.get("entries") or []
     entries = recorded if last is None else _newest_and_pending(recorded, last)
     calls: list[RecordedCall] = []
@@ -119,8 +120,9 @@ def _numbers(entry: TorchEntry) -> tuple[object, ...]:
 
 
 def _newest_and_pending(recorded: list[TorchEntry], last: int) -> list[TorchEntry]:
-    """A batch stays or goes as a whole."""
-    cut = max(len(recorded) - last, 0)
+    """A host may be far ahead of its device, so only completed entries count. A batch stays or goes as a whole."""
+    completed = (index for index in reversed(range(len(recorded))) if _is_done(recorded[index]))
+    cut = next(itertools.islice(completed, last - 1, None), 0) if last > 0 else len(recorded)
     while 0 < cut < len(recorded) and not _is_done(recorded[cut - 1]) and is_same_batch(*recorded[cut - 1 : cut + 1]):
         cut -= 1
     pending: list[TorchEntry] = []

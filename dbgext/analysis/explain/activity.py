@@ -3,6 +3,7 @@
 from dbgext.analysis import phases
 from dbgext.analysis.differences.alignment import describe_call
 from dbgext.analysis.explain.findings import present_frame, verb
+from dbgext.analysis.hangs.facts import STILL_S
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.analysis.phases import locate
 from dbgext.analysis.stances import Stance, stance_of
@@ -65,7 +66,7 @@ def activity(look: Look, ranks: list[int]) -> str:
         or phases.callee(stack)
         or (frame and frame.code and f"`{one_line(frame.code, 60)}`")
     )
-    if row.has_cuda and stance_of(thread) == Stance.SYNCHRONISING:
+    if row.has_cuda and stance_of(thread) == Stance.SYNCHRONISING and not row.still < STILL_S:
         return f"{verb(ranks, 'waits for its GPU', 'wait for their GPUs')}{at}"
     state = "blocked" if thread and thread.kernel_wait else "busy"
     return f"{is_} {state} {f'in {inside}' if inside else 'elsewhere'}{at}"

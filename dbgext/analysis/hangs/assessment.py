@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dbgext.analysis.endings.exceptions import have_all_ended
-from dbgext.analysis.hangs import pace
+from dbgext.analysis.hangs import doubts, pace
 from dbgext.analysis.hangs.facts import Facts
 from dbgext.analysis.hangs.faults import Fault, find_faults
 from dbgext.analysis.hangs.graph import WaitGraph
@@ -50,8 +50,7 @@ class Assessment:
             return standstills
         doubted = [each.fault for each in standstills if each.fault.is_by_elimination or each.fault.cause is None]
         ranks = {rank for fault in doubted for rank in fault.culprits | fault.suspects}
-        # Waits that are not on record are then taken to be waits for that fault.
-        suspects = {rank for rank in ranks if any(op.kind != "unrecorded" for op in self.graph.waiting_for([rank]))}
+        suspects = {rank for rank in ranks if doubts.is_suspect_beside_a_fault(self.graph, rank)}
         kept = [each for each in standstills if each.fault.cause and not each.fault.is_by_elimination]
         if suspects:
             kept.append(pace.measure(self.graph, Fault(None, set(), self.graph.waiting_for(suspects), suspects)))

@@ -208,6 +208,8 @@ def _skipped(facts: Facts, operation: Operation, operations: list[Operation]) ->
         for op in collectives
     )
     made = set(table.loc[table["name"] == creation.name, "rank"])
+    # A rank that is no member holds the GIL while it takes part in a split, so it cannot tell of that itself.
+    made |= {rank for rank in operation.missing if facts.look.rank[rank].state == "gil_held" and facts.uses_gpus}
     # A group with a number for its name is made by every rank.
     concerned = facts.look.rank.keys() if creation.name.isdecimal() else set(creation.needs)
     skipped = sorted({rank for op in collectives for rank in op.waiters} & concerned - made)

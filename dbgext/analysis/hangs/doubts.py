@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import Enum
 
 from dbgext.analysis.endings.exceptions import raised_in_communication
-from dbgext.analysis.hangs.facts import STILL_S, Strength
+from dbgext.analysis.hangs.facts import STILL_S, Facts, Strength
 from dbgext.analysis.hangs.graph import Node, WaitGraph, actors_of
 from dbgext.tables.look import Look
 
@@ -24,8 +24,7 @@ def about(graph: WaitGraph, rank: int) -> Doubt:
     is_victim = row.state == "exited" and raised_in_communication(row.exception_stack, row.exception)
     is_one_of_several = all(operation.needs_only_one for operation in operations)
     is_not_current = row.state in ("not_asked", "moving") or rank in facts.outdated
-    seems_to_wait = facts.unrecorded_need(rank) == Strength.LIKELY and (row.state != "gil_held" or facts.uses_gpus)
-    if is_victim or is_one_of_several or is_not_current or seems_to_wait:
+    if is_victim or is_one_of_several or is_not_current or _seems_to_wait(facts, rank):
         return Doubt.EXCUSED
     if all(operation.kind == "unrecorded" for operation in operations):
         return Doubt.UNSEEN
@@ -34,6 +33,18 @@ def about(graph: WaitGraph, rank: int) -> Doubt:
     if row.state == "exited" or _never_started(graph, rank):
         return Doubt.NONE
     return Doubt.UNSEEN if facts.waits_for_device(rank) or not row.has_record else Doubt.NONE
+
+
+def is_suspect_beside_a_fault(graph: WaitGraph, rank: int) -> bool:
+    """Waits that are not on record are taken to be waits for that fault."""
+    is_awaited = any(operation.kind != "unrecorded" for operation in graph.waiting_for([rank]))
+    return is_awaited and not _seems_to_wait(graph.facts, rank)
+
+
+def _seems_to_wait(facts: Facts, rank: int) -> bool:
+    """Without a GPU, a call that waits for a peer does not keep the GIL."""
+    is_in_a_wait = facts.unrecorded_need(rank) == Strength.LIKELY
+    return is_in_a_wait and (facts.look.rank[rank].state != "gil_held" or facts.uses_gpus)
 
 
 def _never_started(graph: WaitGraph, rank: int) -> bool:

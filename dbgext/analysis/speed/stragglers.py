@@ -46,7 +46,7 @@ def recent_arrivals(look: Look) -> pd.DataFrame:
         return table
     times = table.groupby("position")["time"].max().sort_values()
     start: float = min(times.iloc[-1] - _WINDOW_S, times.iloc[-_WINDOW_POSITIONS:].iloc[0])
-    return table[table["time"] >= start]
+    return table[table["position"].map(times) >= start]
 
 
 def find_straggler(look: Look) -> Straggler | None:

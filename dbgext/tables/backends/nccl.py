@@ -52,8 +52,7 @@ def _doubt_unqueued(part: Columns, recorded: Recorded) -> None:
     """While NCCL connects at a first use, the host stands in the call, and its unrecorded event reads as fired."""
     if not recorded["call"] or not part.done[-1] or not np.isnan(part.finished[-1]):
         return
-    status = recorded["pg_status"].get(recorded["calls"][recorded["call"][-1]]["pg_id"])
-    if status and status[0] not in (recorded["seq"][-1], recorded["p2p_seq"][-1]):
+    if "completed_ns" in recorded:  # The watchdog has seen others end, and not this one.
         part.is_sure[-1] = False
 
 
