@@ -52,3 +52,15 @@ def test_a_live_job_gets_its_verdict(name, jobs, shell):
     assert set(collectives.failures) == silent
     assert set(stacks.df.loc[stacks.df["source"] == "py-spy", "rank"]) == silent - exited
     assert ("from py-spy" in str(stacks)) == bool(silent - exited)
+
+
+def test_ranks_that_wait_in_ddps_constructor_without_a_recorder_are_not_healthy(jobs):
+    source = """
+        dist.init_process_group("gloo")
+        if dist.get_rank() == 2:
+            print("READY", flush=True)
+            time.sleep(3600)
+        torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    """
+    verdict = jobs.start(source, 3, env={"TORCH_FR_BUFFER_SIZE": "0"}).wait_until_hung()
+    assert (verdict.culprits, verdict.cause) == ([2], "absent")

@@ -117,7 +117,8 @@ def _begin_creation(arguments: Arguments) -> Callable[[], None]:
     backend, timeout = str(arguments["backend"]), arguments.get("timeout")
     members = arguments["global_ranks_in_group"]
     if members:
-        needs = range(torch_api.c10d().get_world_size()) if torch_api.splits_default_group() else None
+        is_split = backend != "gloo" and torch_api.splits_default_group()
+        needs = range(torch_api.c10d().get_world_size()) if is_split else None
         note_end = groups.begin_creation(name, desc, members, timeout, needs)
     else:
         torch_api.switch_recorder_on()

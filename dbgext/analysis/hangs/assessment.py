@@ -60,17 +60,15 @@ class Assessment:
         """Ranks that are absent in the same way are one fault."""
         alike: dict[object, list[Standstill]] = {}
         for each in standstills:
-            key: object = each
-            if each.fault.culprits and each.fault.cause not in ("mismatch", "deadlock", "device"):
-                rank = min(each.fault.culprits)
-                key = (
-                    each.fault.cause,
-                    each.is_ripe,
-                    own_frame(self.look.stack_of(rank)),
-                    self.look.rank[rank].exception,
-                )
-            alike.setdefault(key, []).append(each)
+            alike.setdefault(self._manner(each), []).append(each)
         return [self._joined(group) if len(group) > 1 else group[0] for group in alike.values()]
+
+    def _manner(self, standstill: Standstill) -> object:
+        fault = standstill.fault
+        if not fault.culprits or fault.cause in ("mismatch", "deadlock", "device"):
+            return standstill
+        rank = min(fault.culprits)
+        return fault.cause, standstill.is_ripe, own_frame(self.look.stack_of(rank)), self.look.rank[rank].exception
 
     def _joined(self, group: list[Standstill]) -> Standstill:
         culprits = {rank for each in group for rank in each.fault.culprits}

@@ -65,7 +65,9 @@ class Facts:
             return None
         if stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED):
             return Strength.LIKELY
-        if not row.has_record and (stance == Stance.IN_TORCH or self.waits_for_device(rank)):
+        if stance == Stance.IN_TORCH and (not row.has_record or self._is_recorder_off):
+            return Strength.LIKELY
+        if not row.has_record and self.waits_for_device(rank):
             return Strength.LIKELY
         if self.uses_gpus and self.need_of_stream(rank) > Strength.LOOSE:
             return Strength.LOOSE  # Or its device merely computes.
@@ -127,6 +129,11 @@ class Facts:
         newest = done.groupby("group")["seq"].max().to_dict()
         last = collectives.groupby(["group", "rank"], as_index=False)["seq"].max()
         return set(last.loc[last["seq"] < last["group"].map(newest).astype(float), "rank"])
+
+    @cached_property
+    def _is_recorder_off(self) -> bool:
+        """Of a job on the host, whose counters cannot stand in for it: they count transfers too."""
+        return not self.uses_gpus and self.look.collectives.empty and bool((self.look.progress["last_seq"] > 0).any())
 
     @cached_property
     def _locked_out(self) -> set[int]:

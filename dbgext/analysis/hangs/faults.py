@@ -44,17 +44,8 @@ def find_faults(graph: WaitGraph) -> list[Fault]:
     awaited = {node for node in open_nodes if isinstance(node, Actor) and _is_awaited(graph, node)}
     roots = {actor for actor in awaited if not graph.successors.get(actor)}
     free = {actor for actor in awaited - roots if not actor.is_stream and _may_be_free(graph, actor)}
-
-    deadlocks: list[Fault] = []
-    for knot in graph.cycles(open_nodes, Strength.LOOSE):
-        # Any way out of a knot may be its reason. Then only cycles of certain waits stand by themselves.
-        is_closed = all(knot.issuperset(graph.successors[node]) for node in knot)
-        if certain := graph.cycles(knot, Strength.CERTAIN):
-            deadlocks += [_deadlock(cycle, is_proven=True) for cycle in certain]
-        elif is_closed and free & knot:
-            roots |= {actor for actor in free if actor in knot}
-        elif is_closed:
-            deadlocks += [_deadlock(cycle, is_proven=False) for cycle in graph.cycles(knot, Strength.LIKELY)]
+    deadlocks, freed = _untie(graph, open_nodes, free)
+    roots |= freed
 
     devices = _devices(graph, {actor.rank for actor in roots if actor.is_stream})
     explained |= actors_of(rank for fault in devices + deadlocks for rank in fault.culprits)
@@ -63,6 +54,22 @@ def find_faults(graph: WaitGraph) -> list[Fault]:
     faults = [*mismatches, *devices, *deadlocks, *_absences(graph, threads, undecided, explained)]
     faults += _stuck_operations(graph, [op for op in graph.operations if op in open_nodes], explained)
     return faults or _unexplained(graph)
+
+
+def _untie(graph: WaitGraph, nodes: set[Node], free: set[Actor]) -> tuple[list[Fault], set[Actor]]:
+    """The deadlocks, and the `free` threads that close a knot: they do not need what is pending, so they are roots."""
+    deadlocks: list[Fault] = []
+    roots: set[Actor] = set()
+    for knot in graph.cycles(nodes, Strength.LOOSE):
+        # Any way out of a knot may be its reason. Then only cycles of certain waits stand by themselves.
+        is_closed = all(knot.issuperset(graph.successors[node]) for node in knot)
+        if certain := graph.cycles(knot, Strength.CERTAIN):
+            deadlocks += [_deadlock(cycle, is_proven=True) for cycle in certain]
+        elif is_closed and free & knot:
+            roots |= {actor for actor in free if actor in knot}
+        elif is_closed:
+            deadlocks += [_deadlock(cycle, is_proven=False) for cycle in graph.cycles(knot, Strength.LIKELY)]
+    return deadlocks, roots
 
 
 def _is_awaited(graph: WaitGraph, actor: Actor) -> bool:
