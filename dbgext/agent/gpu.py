@@ -57,7 +57,8 @@ def _own_device(in_use: list[int]) -> int | None:
 
 def _ras_address() -> str | None:
     backends = [torch_api.backend_name(group) for group in torch_api.groups().values()]
-    uses_nccl = any("nccl" in backend or backend == _UNNAMED_BACKEND for backend in backends)
+    # Before any group too: the rank may hold the GIL from its first one on.
+    uses_nccl = not backends or any("nccl" in backend or backend == _UNNAMED_BACKEND for backend in backends)
     if not uses_nccl or os.environ.get("NCCL_RAS_ENABLE") == "0":
         return None
     return os.environ.get("NCCL_RAS_ADDR") or _DEFAULT_RAS_ADDRESS

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from dbgext.agent import calls, captures, torch_api, torch_names
 from dbgext.protocol.messages.code import HoldParams, HoldReply
-from dbgext.protocol.recorder import TorchEntry
+from dbgext.protocol.recorder import TorchEntry, closes_a_batch, numbers_of
 
 HELD_TIMEOUT_S = 12 * 3600
 
@@ -93,11 +93,7 @@ def _seconds_left() -> float | None:
 
 
 def _in_flight(entries: list[TorchEntry]) -> list[TorchEntry]:
-    """The entries inside a coalesced operation never end. The closing one has their numbers, and speaks for them."""
-    closers = {_numbers(entry): entry for entry in entries if entry["profiling_name"].endswith("coalesced")}
-    outer = [entry for entry in entries if closers.get(_numbers(entry), entry) is entry]
+    """A batch counts by its closing entry."""
+    closers = {numbers_of(entry): entry for entry in entries if closes_a_batch(entry["profiling_name"])}
+    outer = [entry for entry in entries if closers.get(numbers_of(entry), entry) is entry]
     return [entry for entry in outer if not entry["retired"] and entry["state"] != "completed"]
-
-
-def _numbers(entry: TorchEntry) -> tuple[str, int, int]:
-    return entry["process_group"][0], entry["collective_seq_id"], entry["p2p_seq_id"]

@@ -123,9 +123,9 @@ GRAPH_TASK = BACKWARD_CALLS.needs("torch", "_C._current_graph_task_id")
 ATTACH_RECORDER = Name("torch", _bound("FlightRecorderHook.attach")[1:])
 
 TIMEOUTS = Feature("extending timeouts for a console")
-TIMEOUTS.names += [DEVICE_TYPES, GET_BACKEND]
 TIMEOUT = TIMEOUTS.needs(*_bound("Backend.Options._timeout"))
 DUMP_AS_JSON = TIMEOUTS.needs(*_bound("_dump_fr_trace_json"))
+TIMEOUTS.names += [DEVICE_TYPES, GET_BACKEND]
 
 BREAKPOINTS = Feature("consoles at torch.distributed.breakpoint")
 MAKE_PDB = BREAKPOINTS.needs("torch.distributed", "_make_distributed_pdb", "_DistributedPdb")

@@ -23,7 +23,7 @@ _CANNOT_TELL_GROUPS = ("gil_held", "stopped")
 def read_devices(ask: Asker, look: Look, first: Sequence[int] = ()) -> Devices:
     """For a look with the ranks' groups. Of a large job it asks `first`, and others from all over. Ctrl-C passes."""
     if look.group:
-        may_use_nccl = any(group.backend == "nccl" for group in look.group.values())
+        may_use_nccl = bool(look.groups["on_device"].any() or look.ranks["has_cuda"].any())
     else:
         may_use_nccl = bool(look.ranks["state"].isin(_CANNOT_TELL_GROUPS).any())
     return _read(ask, look, first, with_ras=True) if may_use_nccl else Devices()

@@ -111,11 +111,11 @@ def closes_a_batch(name: str) -> bool:
     return name.endswith(_CLOSERS)
 
 
-def is_same_batch(inner: TorchEntry, later: TorchEntry) -> bool:
-    return _numbers(inner) == _numbers(later)
+def _is_same_batch(inner: TorchEntry, later: TorchEntry) -> bool:
+    return numbers_of(inner) == numbers_of(later)
 
 
-def _numbers(entry: TorchEntry) -> tuple[object, ...]:
+def numbers_of(entry: TorchEntry) -> tuple[object, ...]:
     return entry["process_group"][0], entry.get("collective_seq_id"), entry.get("p2p_seq_id")
 
 
@@ -123,14 +123,14 @@ def _newest_and_pending(recorded: list[TorchEntry], last: int) -> list[TorchEntr
     """A host may be far ahead of its device, so only completed entries count. A batch stays or goes as a whole."""
     completed = (index for index in reversed(range(len(recorded))) if _is_done(recorded[index]))
     cut = next(itertools.islice(completed, last - 1, None), 0) if last > 0 else len(recorded)
-    while 0 < cut < len(recorded) and not _is_done(recorded[cut - 1]) and is_same_batch(*recorded[cut - 1 : cut + 1]):
+    while 0 < cut < len(recorded) and not _is_done(recorded[cut - 1]) and _is_same_batch(*recorded[cut - 1 : cut + 1]):
         cut -= 1
     pending: list[TorchEntry] = []
     for entry in recorded[:cut]:
         if not _is_done(entry):
             pending.append(entry)
         elif pending and closes_a_batch(entry["profiling_name"]):
-            while pending and is_same_batch(pending[-1], entry):
+            while pending and _is_same_batch(pending[-1], entry):
                 pending.pop()
     return pending + recorded[cut:]
 
