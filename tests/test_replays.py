@@ -57,7 +57,7 @@ def test_entries_that_never_retire_are_not_pending(name, pending):
 def test_without_timing_no_lag_is_denied_and_the_option_is_named():
     untimed = replayed("nccl_faults/untimed_slow_device", at=SETTLED_S).diagnose()
     assert "holds up" not in untimed.summary
-    assert "a device or the network" in str(untimed)
+    assert "a device or the network lags is not measured: `dbgext run --gpu-timing`" in untimed.summary
     assert "none holds up the others" in replayed("nccl_faults/mesh_slow_device_twin", at=SETTLED_S).diagnose().summary
 
 

@@ -45,7 +45,7 @@ def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, s
             return Judgement("slow", f"SLOW: {finding.summary}.", [finding, *notes])
         notes.append(replace(finding, cause=None, culprits=[], where=[]))
     summary = _excused_wait(assessment) or _local_work(look, idle) or _moving(look, unseen, bool(straggler))
-    return Judgement("healthy", f"HEALTHY: {summary}", notes, outlook=_what_is_not_measured(look))
+    return Judgement("healthy", f"HEALTHY: {summary}{_what_is_not_measured(look)}", notes)
 
 
 def _is_seen(look: Look, rank: int) -> bool:
@@ -86,7 +86,7 @@ def _what_is_not_measured(look: Look) -> str:
     on_device = look.entries[look.entries["on_device"]]
     if on_device.empty or on_device["is_timed"].any():
         return ""
-    return f"Not measured: whether a device or the network slows the job. {TIMING} would show a slow device."
+    return f" Whether a device or the network lags is not measured: {TIMING} would decide."
 
 
 def _nothing_pending(look: Look, notes: list[Finding]) -> Judgement:

@@ -70,8 +70,8 @@ def _progress_of(look: Look, operation: Operation) -> str:
     started = [wait.rank for wait in operation.waits if not wait.is_queued]
     site = own_frame(operation.entry.stack)
     at = f", issued at {quote(site)}" if site else ""
-    on_peers = f"has started on {name_ranks(started)} and " if started else "is "
-    return f"{name} {on_peers}still queued on {name_ranks(operation.behind)}{at}"
+    on_peers = f"has started on {name_ranks(started)} and " if started else ""
+    return f"{name} {on_peers}is still queued on {name_ranks(operation.behind)}{at}"
 
 
 def explain_transport(look: Look, fault: Fault) -> Finding:
