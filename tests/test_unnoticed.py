@@ -282,3 +282,18 @@ def test_the_watcher_announces_a_forgotten_breakpoint_and_the_job_ends_well(jobs
     assert "Next: dbgext pdb --job job0 --rank 1" in job.log
     assert job.finish() == 0
     assert [job.log.count(text) for text in ("PAUSED", "skips the breakpoint", "done", "HUNG")] == [1, 1, 2, 0]
+
+
+@pytest.mark.torch
+def test_a_job_whose_all_to_all_is_compiled_or_called_from_native_code(jobs):
+    source = """
+        from torch.distributed._functional_collectives import all_to_all_single
+        dist.init_process_group("gloo")
+        def exchange(x):
+            dist.all_to_all_single(y := torch.empty(4), x, [2, 2], [2, 2])
+            return all_to_all_single(y, [2, 2], [2, 2], dist.group.WORLD) + y
+        for function in (exchange, torch.compile(exchange, fullgraph=True, backend="eager")):
+            os.write(1, f"{function(torch.arange(4.0) * dist.get_rank()).tolist()}\\n".encode())
+        dist.destroy_process_group()
+    """
+    assert assert_unnoticed(jobs, torch_job(jobs, source)).count("[0.0, 0.0, 0.0, 1.0]") == 2
