@@ -16,7 +16,7 @@ from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.explain.network import network_findings
 from dbgext.analysis.hangs.assessment import NETWORK_MAY_EXPLAIN, Assessment
 from dbgext.analysis.hangs.network import Network
-from dbgext.analysis.hangs.pace import FLOOR_S, Standstill
+from dbgext.analysis.hangs.pace import FIRST_COLLECTIVES, FLOOR_S, Standstill
 from dbgext.analysis.speed.stragglers import Straggler
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.places import own_frame
@@ -26,7 +26,6 @@ from dbgext.tables.devices import Devices
 from dbgext.tables.look import Look
 
 _MOST_EXPLAINED = 12
-_FIRST_COLLECTIVES = 3  # Up to here, a job has no history.
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +112,7 @@ class _Judge:
 
     def _has_history(self, standstill: Standstill) -> bool:
         witness = self.look.rank[standstill.fault.operations[0].waiters[0]]
-        return isinstance(witness.issued, int) and witness.issued > _FIRST_COLLECTIVES and not witness.attached
+        return isinstance(witness.issued, int) and witness.issued > FIRST_COLLECTIVES and not witness.attached
 
     def _why_it_counts(self, standstill: Standstill) -> list[str]:
         allowance = standstill.allowance

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dbgext.analysis.hangs.pace import FLOOR_S
+from dbgext.analysis.hangs.pace import FIRST_COLLECTIVES, FLOOR_S
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.pulse import Beat, Pulse
@@ -17,7 +17,6 @@ _BACK_OFF = 1.5  # A pause that was found harmless is looked at again when it ha
 _SHORT_TIMEOUT_S = 3.0
 _RATION = 10  # Routine diagnoses of a large job are this many times as far apart as one takes.
 _WITNESSES = 2
-_FIRST_COLLECTIVES = 3  # Up to here, a job has no history.
 
 
 @dataclass(eq=False)
@@ -140,7 +139,7 @@ def _stall(clock: Clock, verdict: Verdict, beats: dict[int, Beat], waiters: list
     standing = {rank: beat for rank, beat in beats.items() if beat.idle >= FLOOR_S}
     waiting = {rank: beat for rank, beat in witnesses.items() if rank in standing}
     has_history = verdict.cause in ("mismatch", "deadlock", "stopped", "exited") or any(
-        (beat.issued or 0) > _FIRST_COLLECTIVES for beat in witnesses.values()
+        (beat.issued or 0) > FIRST_COLLECTIVES for beat in witnesses.values()
     )
     # Before the first collective, the idle time is mostly imports.
     stood = max((beat.idle for beat in waiting.values() if beat.issued), default=0.0)

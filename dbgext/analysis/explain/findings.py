@@ -11,6 +11,7 @@ from dbgext.tables.look import Look
 MOST_PLACES = 256  # Ranks whose lines are listed.
 MOST_EXAMPLES = 4
 TIMING = "`dbgext run --gpu-timing` (TORCH_NCCL_ENABLE_TIMING=1)"
+RUN_UNDER_DBGEXT = "Under `dbgext run`, the collectives of each rank would settle it."
 _MOST_LINES = 3  # For one rank.
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from dbgext.analysis.differences import alignment
 from dbgext.analysis.explain.activity import activity
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, TIMING, Finding, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.explain.slowness import explain_straggler
 from dbgext.analysis.hangs.assessment import Assessment
@@ -35,7 +35,7 @@ def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, s
     if assessment.standstills and assessment.facts.only_stacks_show_progress:
         waiters = assessment.standstills[0].fault.operations[0].waiters
         clause = f"{name_ranks(waiters)} {activity(look, waiters)}, and may or may not be getting on"
-        finding = Finding(clause, remedy="Under `dbgext run`, the collectives of each rank would settle it.")
+        finding = Finding(clause, remedy=RUN_UNDER_DBGEXT)
         return Judgement("unknown", f"UNKNOWN: {clause}.", [finding])
     if not look.is_live:
         return _nothing_pending(look, notes)

@@ -3,7 +3,7 @@
 from dbgext.analysis import phases
 from dbgext.analysis.differences.alignment import Side, call_site, describe_call
 from dbgext.analysis.explain.activity import describe_creation, describe_operation
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, Finding, verb
 from dbgext.analysis.explain.stuck import places_on_stacks
 from dbgext.analysis.hangs.disagreements import Disagreement, calls_on_stacks
 from dbgext.analysis.hangs.graph import WaitGraph
@@ -199,5 +199,5 @@ def _stacks(graph: WaitGraph, disagreement: Disagreement) -> Finding:
     return Finding(
         f"rank {odd[0]} is in {call} ({place}) while all others are in {usual}",
         evidence=places_on_stacks(graph, waiters),
-        remedy="Under `dbgext run`, the collectives of each rank would settle it.",
+        remedy=RUN_UNDER_DBGEXT,
     )

@@ -3,7 +3,7 @@
 from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.explain.activity import activity, describe_operation
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, TIMING, Finding, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
 from dbgext.analysis.hangs.disagreements import calls_on_stacks
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
@@ -120,7 +120,7 @@ def _unrecorded(graph: WaitGraph, operation: Operation, suspects: list[int]) -> 
     if suspects:
         summary += f". {name_ranks(suspects).capitalize()} may be the reason"
     if look.rank[waiters[0]].attached:
-        remedy = "Under `dbgext run`, the collectives of each rank would settle it."
+        remedy = RUN_UNDER_DBGEXT
     elif not look.rank[waiters[0]].has_record:
         remedy = "Their recorders cannot be read. NCCL's RAS port, from NCCL 2.24, would settle it."
     elif graph.facts.uses_gpus:

@@ -20,6 +20,7 @@ from dbgext.protocol.places import Frame, own_frame
 from dbgext.tables.look import Look
 
 FLOOR_S = 2.0  # Below this, the scheduler's jitter looks the same.
+FIRST_COLLECTIVES = 3  # Up to here, a job has no history.
 _PROOF_S = 0.3  # A proven conflict need only outlast the look, whose answers are not simultaneous.
 _RESOLUTION_S = 1.0  # Of the heartbeats that measure pauses.
 _MARGIN = 1.5  # Over a precedent.
