@@ -88,7 +88,8 @@ class Console:
     def interrupt(self) -> None:
         """End the command that runs, or else break into a running rank."""
         with self._changed:
-            self._inbox.clear()
+            while self._inbox:
+                self._write(f"*** Dropped: {self._inbox.popleft()}\n")
             if self._runner:
                 self._interrupted_at = self._interrupted_at or time.monotonic()
             elif self.mode == Mode.RUNNING:

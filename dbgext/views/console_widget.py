@@ -16,6 +16,7 @@ class ConsoleTraits(traitlets.HasTraits):
     world_size = traitlets.Int().tag(sync=True)
     transcript = traitlets.Unicode().tag(sync=True)
     history = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    queued = traitlets.List(traitlets.Unicode()).tag(sync=True)  # Commands that wait for the prompt.
     mode = traitlets.Unicode("breaking").tag(sync=True)
     ready = traitlets.Bool().tag(sync=True)
     warning = traitlets.Unicode().tag(sync=True)

@@ -36,22 +36,49 @@ function isUnfinished(text) {
   return last.trim() !== "" && (isOpen || isBlock);
 }
 
+function describeQueue(lines, mode) {
+  if (!lines.length) return "";
+  const when = mode === "running" ? "At the next stop, or when you interrupt" : "Next";
+  return `${when}: ${lines.join(" · ")}`;
+}
+
+// It switches on Enter alone: an arrow key or a stray click must not resume one rank and pause another.
+function makeRankBox(model) {
+  const box = element("input", "rank");
+  Object.assign(box, { type: "number", min: 0, required: true, title: "Enter switches to this rank" });
+  const problem = element("span", "problem");
+  problem.setAttribute("role", "alert");
+  const update = () => {
+    if (document.activeElement !== box) box.value = model.get("rank");
+  };
+  box.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    // A console that could not open has not learnt the job's size.
+    const isClosed = model.get("mode") === "closed";
+    box.max = isClosed ? "" : model.get("world_size") - 1;
+    problem.textContent = box.validity.valid ? "" : `Give a rank from 0${box.max && ` to ${box.max}`}.`;
+    if (!box.validity.valid) return;
+    if (isClosed || box.valueAsNumber !== model.get("rank")) model.send({ action: "open", rank: box.valueAsNumber });
+    box.blur();
+  });
+  box.addEventListener("blur", () => {
+    problem.textContent = "";
+    update();
+  });
+  return [[element("label", "", "pdb on rank ", box), problem], update];
+}
+
 function makeToolbar(model, run) {
-  const rank = element("input", "rank");
-  Object.assign(rank, { type: "number", min: 0, max: model.get("world_size") - 1 });
-  const open = () => model.send({ action: "open", rank: Number(rank.value) });
-  const openIfChanged = () => rank.value !== "" && Number(rank.value) !== model.get("rank") && open();
-  rank.addEventListener("change", openIfChanged);
-  rank.addEventListener("keydown", (event) => event.key === "Enter" && rank.blur());
+  const [rankBox, updateRank] = makeRankBox(model);
   const mode = element("span", "mode");
   mode.setAttribute("role", "status");
   const steps = STEPS.map((command) => button("", () => run(command), capitalised(command)));
   const interrupt = button("", () => model.send({ action: "interrupt" }), "Interrupt");
   const leave = button("", () => model.send({ action: "close" }), "Quit");
-  const reopen = button("", open, "Open again");
+  const reopen = button("", () => model.send({ action: "open", rank: model.get("rank") }), "Open again");
   const update = () => {
     const isClosed = model.get("mode") === "closed";
-    if (document.activeElement !== rank) rank.value = model.get("rank");
+    updateRank();
     mode.textContent = MODES[model.get("mode")];
     mode.dataset.mode = model.get("mode");
     for (const step of steps) step.disabled = !model.get("ready");
@@ -59,12 +86,13 @@ function makeToolbar(model, run) {
     leave.hidden = isClosed;
     reopen.hidden = !isClosed;
   };
-  return [element("div", "toolbar", element("label", "", "pdb on rank ", rank), mode, ...steps, interrupt, leave, reopen), update];
+  return [element("div", "toolbar", ...rankBox, mode, ...steps, interrupt, leave, reopen), update];
 }
 
 function makePanes(model, run) {
   const [source, stack, variables] = ["source", "stack", "locals"].map((name) => element("div", name));
   const fileName = (file) => file.split("/").at(-1);
+  let shownPlace = "";
   const update = () => {
     const view = model.get("view");
     if (!view.source) return [source, stack, variables].forEach((pane) => pane.replaceChildren());
@@ -79,6 +107,7 @@ function makePanes(model, run) {
       row.classList.toggle("dbgext-breakpoint", isSet);
       return row;
     });
+    const scrolled = [source.scrollTop, stack.scrollTop];
     source.replaceChildren(...(rows.length ? rows : [`The rank cannot read ${file}.`]));
     const frames = view.stack.map((frame, index) => {
       const row = button(frame.own ? "frame" : "library", () => run(`frame ${index}`), `${frame.function}  ${fileName(frame.file)}:${frame.line}`);
@@ -90,6 +119,11 @@ function makePanes(model, run) {
     variables.replaceChildren(
       ...Object.entries(view.locals).map(([name, value]) => element("div", "", element("b", "", name), ` = ${value}`)),
     );
+    [source.scrollTop, stack.scrollTop] = scrolled;
+    // The panes follow the rank. While it stays, as when a breakpoint is set, they stay where the user put them.
+    const place = JSON.stringify([model.get("rank"), file, current, view.selected]);
+    if (place === shownPlace) return;
+    shownPlace = place;
     requestAnimationFrame(() => {
       for (const pane of [source, stack]) {
         const row = pane.querySelector(".dbgext-current");
@@ -158,13 +192,15 @@ function render({ model, el }) {
   const warning = element("div", "warning");
   const transcript = element("pre", "transcript");
   transcript.setAttribute("role", "log");
-  const root = element("div", "console", toolbar, warning, panes, transcript, prompt);
+  const queued = element("div", "queued");
+  const root = element("div", "console", toolbar, warning, panes, transcript, queued, prompt);
   root.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes Tab and Enter for itself.
   el.append(root);
 
   const updateState = () => {
     updateToolbar();
     warning.textContent = model.get("warning");
+    queued.textContent = describeQueue(model.get("queued") ?? [], model.get("mode"));
     input.disabled = model.get("mode") === "closed";
     root.dataset.ready = model.get("ready");
   };
@@ -175,7 +211,7 @@ function render({ model, el }) {
   // The kernel asks whether a page still shows this console. Timers would not do: hidden tabs throttle them.
   const onMessage = (message) => (message.ping ? model.send({ action: "pong" }) : complete(message));
   const listeners = [
-    ...["rank", "mode", "ready", "warning"].map((name) => [`change:${name}`, updateState]),
+    ...["rank", "mode", "ready", "warning", "queued"].map((name) => [`change:${name}`, updateState]),
     ["change:transcript", updateTranscript],
     ["change:view", updatePanes],
     ["msg:custom", onMessage],
