@@ -247,11 +247,18 @@ def test_notebook_7_has_the_magics_the_widgets_and_the_panel(lab, page):
     expect(page.locator("#dbgext-panel").get_by_role("region", name="train")).to_contain_text("HUNG")
 
 
-def test_the_launcher_starts_the_demo(lab, page):
+def test_the_launcher_starts_one_demo_and_the_panel_ends_it(lab, page):
     page.goto(f"{lab.url}lab/workspaces/demo?token=test")
     page.locator(".jp-LauncherCard", has_text="Debug a Hang").click()
+    command(page, "dbgext:demo")  # The second half of a double click.
     expect(page.locator(".dbgext-board .banner")).to_contain_text("rank 2 calls all_gather", timeout=150_000)
-    expect(page.locator("#dbgext-panel").get_by_role("region", name="demo-mismatch")).to_contain_text("HUNG")
+    expect(page.locator(".jp-NotebookPanel")).to_have_count(1)
+    panel = page.locator("#dbgext-panel")
+    demo = panel.get_by_role("region", name="demo-mismatch")
+    expect(demo).to_contain_text("HUNG")
+    expect(button(panel, "End the demo")).to_have_count(1)
+    button(demo, "End the demo").click()
+    expect(demo).to_contain_text("ENDED")
 
 
 @pytest.fixture

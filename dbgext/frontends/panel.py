@@ -16,6 +16,7 @@ from dbgext.frontends.page import PageLease
 from dbgext.frontends.screen import PATIENCE_S, rest_after
 from dbgext.frontends.verbs import Jobs, Verbs
 from dbgext.gathering.monitor import Monitor
+from dbgext.launching import demo
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
 from dbgext.views.console_widget import ConsoleTraits
@@ -60,6 +61,8 @@ class _JobFeed:
         self._lease.renew()
         self._is_closed |= "closed" in message
         self._is_visible = message.get("visible", self._is_visible)
+        if "end_demo" in message:
+            demo.end(message["end_demo"])
         if message:
             self._wake.set()
 
@@ -97,6 +100,7 @@ class _JobFeed:
             "size": world_size,
             "state": monitor.state,
             "restarts": monitor.restarts,
+            "demo": demo.is_demo(name),
         }
         return described | {"summary": one_line(monitor.summary, 600), "hosts": list(map(asdict, hosts))}
 

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import glob
 import importlib.util
 import os
 import shutil
@@ -36,6 +37,24 @@ def stop() -> None:
     _running.close()
 
 
+def is_demo(name: str) -> bool:
+    """By its folder, since a user's own job may have any name."""
+    return bool(_folders(name))
+
+
+def end(name: str) -> None:
+    """End a demo, whichever notebook or terminal started it."""
+    for folder in _folders(name):
+        with contextlib.suppress(OSError):  # Its owner has just ended it.
+            (folder / "stop").touch()
+
+
+def _folders(name: str) -> list[Path]:
+    return (
+        list(Path(tempfile.gettempdir()).glob(f"dbgext-{glob.escape(name)}-*")) if name.startswith(NAME_PREFIX) else []
+    )
+
+
 def start(scenario: str, find_cause: Callable[[str], str | None]) -> str:
     """Returns the job's name, once `find_cause(name)` shows that it has reached its fault."""
     if not importlib.util.find_spec("torch"):
@@ -49,7 +68,7 @@ def start(scenario: str, find_cause: Callable[[str], str | None]) -> str:
 
 def _launch(scenario: str, find_cause: Callable[[str], str | None]) -> str:
     name = f"{NAME_PREFIX}{scenario}-{os.urandom(2).hex()}"
-    folder = Path(_running.enter_context(tempfile.TemporaryDirectory(prefix="dbgext-demo-")))
+    folder = Path(_running.enter_context(tempfile.TemporaryDirectory(prefix=f"dbgext-{name}-")))
     shutil.copy(_SCRIPTS / f"{scenario}.py", folder / "train.py")
     environment = job_environment(name) | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]

@@ -26,6 +26,7 @@ class BoardAction(_Action, total=False):
 class FeedAction(TypedDict, total=False):
     visible: bool
     closed: bool
+    end_demo: str
 
 
 class ConsoleOpening(TypedDict):

@@ -1,11 +1,12 @@
 // Putting cells and outputs into notebooks.
 
-import { CodeCell } from "@jupyterlab/cells";
-import { type INotebookTracker, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import { type Cell, CodeCell } from "@jupyterlab/cells";
+import { type INotebookTracker, type Notebook, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
 import { REGISTRATION } from "./kernel";
 
 // The registry's own rule. A magic would expand `$x` and `{x}` in anything else, and a newline would start code.
 const JOB_NAME = /^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}$/;
+const DRAWING_MS = 10_000;
 
 export function magic(verb: string, job?: string, rank?: number): string {
   if (job !== undefined && !JOB_NAME.test(job)) throw new Error("That is not the name of a job.");
@@ -31,7 +32,23 @@ export async function insertAndRun(panel: NotebookPanel, line: string): Promise<
   }
   notebook.deselectAll();
   notebook.activeCell?.model.sharedModel.setSource(isLoaded ? line : `%load_ext dbgext\n${line}`);
+  const cell = notebook.activeCell;
+  if (!cell) return;
+  await notebook.scrollToCell(cell, "start");
   await NotebookActions.run(notebook, panel.sessionContext);
+  // Only its output has made room to bring the cell to the top. A user who has moved on is left alone.
+  if (notebook.activeCell === cell) await reveal(notebook, cell);
+}
+
+/** A figure or a widget is drawn some time after its cell has run, so this follows the cell while it grows. */
+async function reveal(notebook: Notebook, cell: Cell): Promise<void> {
+  await notebook.scrollToCell(cell, "start");
+  const growth = new ResizeObserver(() => cell.node.scrollIntoView({ block: "start" }));
+  growth.observe(cell.node);
+  const leave = () => growth.disconnect();
+  for (const name of ["wheel", "pointerdown", "keydown"])
+    document.addEventListener(name, leave, { once: true, capture: true });
+  setTimeout(leave, DRAWING_MS);
 }
 
 /** The dashboard's Pin button. The kernel's own way to add an output does not survive a reload of the page. */

@@ -1,7 +1,7 @@
 // The commands behind the panel's buttons, the palette and the launcher.
 
 import type { JupyterFrontEnd } from "@jupyterlab/application";
-import { InputDialog, MainAreaWidget, Notification } from "@jupyterlab/apputils";
+import { MainAreaWidget, Notification } from "@jupyterlab/apputils";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import { type ReadonlyPartialJSONObject, UUID } from "@lumino/coreutils";
 import { insertAndRun, magic } from "./cells";
@@ -9,6 +9,7 @@ import { ConsoleTab } from "./console";
 import type { Feed } from "./feed";
 import { ranksIcon } from "./icon";
 import type { JobsPanel } from "./panel";
+import { Cancelled, chooseJob, chooseRank, type Target } from "./targets";
 
 const CELL_VERBS = {
   diagnose: "Diagnose the Job",
@@ -17,11 +18,6 @@ const CELL_VERBS = {
   dashboard: "Show the Dashboard",
   watch: "Watch the Job for Hangs",
 };
-
-interface Target {
-  job?: string;
-  rank?: number;
-}
 
 /** Returns the commands' ids. */
 export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, feed: Feed, panel: JobsPanel): string[] {
@@ -37,8 +33,9 @@ export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, f
       describedBy: { args: { type: "object", properties: { job: { type: "string" }, rank: { type: "integer" } } } },
       execute: async (args: ReadonlyPartialJSONObject) => {
         try {
-          await execute({ job: panel.job, ...args });
+          await execute(args);
         } catch (error) {
+          if (error instanceof Cancelled) return;
           Notification.error(`dbgext: ${(error as Error).message}`, { autoClose: 8000 });
         }
       },
@@ -57,11 +54,6 @@ export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, f
     const notebook = notebooks.currentWidget ?? (await newNotebook());
     app.shell.activateById(notebook.id);
     await insertAndRun(notebook, line);
-  }
-
-  async function withRank(target: Target, action: (rank: number) => unknown): Promise<void> {
-    const rank = target.rank ?? (await InputDialog.getNumber({ title: "Open pdb on rank", value: 0 })).value;
-    if (rank !== null) await action(rank);
   }
 
   function openConsole(job: string, rank: number): void {
@@ -84,14 +76,33 @@ export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, f
 
   add("show", "Show Distributed Jobs", () => app.shell.activateById(panel.id));
   for (const [verb, label] of Object.entries(CELL_VERBS)) {
-    add(verb, label, ({ job, rank }) => runInCell(magic(verb, job, rank)));
+    add(verb, label, async (target) => runInCell(magic(verb, await chooseJob(feed, target), target.rank)));
   }
-  add("pdb", "Open pdb in a Cell…", (target) => withRank(target, (rank) => runInCell(magic("pdb", target.job, rank))));
-  add("console", "Open pdb in a Tab…", (target) => withRank(target, (rank) => openConsole(target.job ?? "", rank)));
+  add("pdb", "Open pdb in a Cell…", async (target) => {
+    const job = await chooseJob(feed, target);
+    await runInCell(magic("pdb", job, await chooseRank(feed, { ...target, job })));
+  });
+  add("console", "Open pdb in a Tab…", async (target) => {
+    const job = await chooseJob(feed, target);
+    openConsole(job ?? "", await chooseRank(feed, { ...target, job }));
+  });
+
+  let isDemoStarting = false; // A double click is one wish.
   add("demo", "Start a Demo Job That Hangs", async () => {
-    const notebook = await newNotebook();
-    app.shell.activateById(panel.id);
-    for (const verb of ["demo", "dashboard"]) await insertAndRun(notebook, magic(verb));
+    if (isDemoStarting) return;
+    isDemoStarting = true;
+    try {
+      const notebook = await newNotebook();
+      app.shell.activateById(panel.id);
+      for (const verb of ["demo", "dashboard"]) await insertAndRun(notebook, magic(verb));
+    } finally {
+      isDemoStarting = false;
+    }
+  });
+  add("end-demo", "End the Demo Job", async (target) => {
+    const job = await chooseJob(feed, target, (each) => Boolean(each.demo));
+    if (!job) throw new Error("No demo is running.");
+    feed.endDemo(job);
   });
   return ids;
 }

@@ -1,5 +1,6 @@
 // The user's jobs, as the current notebook's kernel sees them.
 
+import { signalToPromise } from "@jupyterlab/coreutils";
 import type { INotebookTracker } from "@jupyterlab/notebook";
 import type { Kernel } from "@jupyterlab/services";
 import { Signal } from "@lumino/signaling";
@@ -22,6 +23,7 @@ export interface Job {
   state: string;
   summary: string;
   restarts: number;
+  demo?: boolean;
   hosts: { label: string; tiles: Tile[] }[];
 }
 
@@ -64,6 +66,18 @@ export class Feed {
     this.isWanted ||= isVisible;
     this.channel?.send({ visible: isVisible });
     this.follow();
+  }
+
+  /** The live jobs, for a command that the user gives before opening the panel. None, if they cannot be had now. */
+  async liveJobs(): Promise<Job[]> {
+    this.isWanted = true;
+    this.follow();
+    while (this.phase === "connecting") await signalToPromise(this.changed);
+    return this.jobs.filter((job) => job.state !== "ended");
+  }
+
+  endDemo(name: string): void {
+    this.channel?.send({ end_demo: name });
   }
 
   retry(): void {

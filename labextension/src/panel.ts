@@ -36,12 +36,6 @@ export class JobsPanel extends Widget {
     }
   }
 
-  /** The job that a palette command is about, where there are several. */
-  get job(): string | undefined {
-    const live = this.feed.jobs.filter((job) => job.state !== "ended");
-    return (live.find((job) => job.name === this.selected?.job) ?? (live.length === 1 ? live[0] : undefined))?.name;
-  }
-
   protected override onAfterShow(): void {
     this.feed.setVisible(true);
     this.update();
@@ -82,7 +76,7 @@ export class JobsPanel extends Widget {
   }
 
   private drawJob(job: Job): HTMLElement {
-    const verbs = job.state === "ended" ? ["diagnose"] : JOB_VERBS;
+    const verbs = job.state === "ended" ? ["diagnose"] : [...JOB_VERBS, ...(job.demo ? ["end-demo"] : [])];
     const size = `${job.size.toLocaleString("en")} rank${job.size === 1 ? "" : "s"}${job.restarts ? ", restarted" : ""}`;
     const section = element(
       "section",
@@ -120,9 +114,10 @@ export class JobsPanel extends Widget {
   }
 
   private drawActions(verbs: string[], args: { job: string; rank?: number }): HTMLElement {
+    const forJob: Record<string, string> = { "end-demo": "End the demo" };
     const forRank: Record<string, string> = { pdb: "pdb in a cell", stacks: "Its stack" };
     const buttons = verbs.map((verb) => {
-      const label = (args.rank === undefined ? null : forRank[verb]) ?? verb.charAt(0).toUpperCase() + verb.slice(1);
+      const label = (args.rank === undefined ? forJob : forRank)[verb] ?? verb.charAt(0).toUpperCase() + verb.slice(1);
       return button(`${args.job} ${args.rank} ${verb}`, "", () => this.run(verb, args), label);
     });
     return element("div", "dbgext-actions", ...buttons);

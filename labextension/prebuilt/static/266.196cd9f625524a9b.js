@@ -26,7 +26,8 @@
 .dbgext-toolbar button:disabled { opacity: 0.45; }
 .dbgext-rank { width: 5em; }
 .dbgext-mode { font-weight: 600; margin: 0 auto 0 8px; }
-.dbgext-warning:not(:empty) { background: #e69f0033; padding: 3px 8px; }
+.dbgext-problem { color: var(--jp-error-color1, #c00); }
+.dbgext-warning:not(:empty), .dbgext-queued:not(:empty) { background: #e69f0033; padding: 3px 8px; }
 .dbgext-panes { border-bottom: var(--line); display: flex; height: 200px; }
 .dbgext-source { flex: 3; min-width: 0; overflow: auto; position: relative; white-space: pre; }
 .dbgext-side { border-left: var(--line); display: flex; flex: 2; flex-direction: column; min-width: 0; }
