@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.harness import need_program, wait_for
 
 PREFIX = "/user/ada/"
+NOTEBOOK = "[jupyterapp.shell.currentWidget, ...jupyterapp.shell.widgets('main')].find((each) => each?.sessionContext)"
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -49,6 +50,34 @@ def enter(console, line):
 
 def command(page, name, **arguments):
     page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=isinstance(name, str))
+
+
+def in_kernel(page, code, subshell=None):
+    """What the code prints."""
+    return page.evaluate(
+        f"""async ([code, subshell]) => {{
+            const kernel = {NOTEBOOK}.sessionContext.session.kernel;
+            kernel.subshellId = subshell;
+            const future = kernel.requestExecute({{code}});
+            kernel.subshellId = null;
+            let printed = "";
+            future.onIOPub = (message) => {{ printed += message.content.text ?? message.content.evalue ?? ""; }};
+            await future.done;
+            return printed;
+        }}""",
+        [code, subshell],
+    )
+
+
+def saved_cells(page, jobs, name):
+    import nbformat
+
+    page.evaluate(f"{NOTEBOOK}.context.save()")
+    return nbformat.read(jobs.folder / f"{name}.ipynb", 4).cells
 
 
 def reload_with(page, widget):

@@ -12,7 +12,19 @@ from playwright.sync_api import expect
 
 import dbgext
 from tests.harness import ROOT, TESTS, cli, jobs_in, wait_for
-from tests.lab import Lab, browser_page, collect_errors, command, enter, reload_with, screenshot, wait_for_kernel
+from tests.lab import (
+    Lab,
+    browser_page,
+    button,
+    collect_errors,
+    command,
+    enter,
+    in_kernel,
+    reload_with,
+    saved_cells,
+    screenshot,
+    wait_for_kernel,
+)
 
 pytestmark = pytest.mark.browser
 
@@ -49,31 +61,6 @@ def page(lab):
         yield page
         assert [error for error in errors if not NOT_OURS.search(error)] == []
         page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
-
-
-def in_kernel(page, code):
-    """What the code prints."""
-    return page.evaluate(
-        """async (code) => {
-            const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code});
-            let printed = "";
-            future.onIOPub = (message) => { printed += message.content.text ?? message.content.evalue ?? ""; };
-            await future.done;
-            return printed;
-        }""",
-        code,
-    )
-
-
-def saved_cells(page, jobs, name):
-    import nbformat
-
-    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    return nbformat.read(jobs.folder / f"{name}.ipynb", 4).cells
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=isinstance(name, str))
 
 
 def test_from_the_panel_to_a_rank_to_its_console_and_to_evidence_that_stays(jobs, lab, page):
@@ -224,7 +211,7 @@ def test_a_watched_job_that_hangs_recovers_restarts_and_ends(jobs, lab, page):
     expect(board.locator(".banner")).to_contain_text(re.compile("HEALTHY|SLOW"))
 
     # Nobody closes the widget here: no page shows it any more.
-    in_kernel(page, "import dbgext.consoles.page as page; page.PAGE_LEASE_S = 0")
+    in_kernel(page, "import dbgext.frontends.page as page; page.PAGE_LEASE_S = 0")
     command(page, "notebook:clear-all-cell-outputs")
     (jobs.folder / "stop").touch()
     job.finish()

@@ -49,7 +49,11 @@ def judge(evidence: Evidence) -> Judgement:
         judgement.summary += " This is from the stacks alone."
     standstills = evidence.assessment.standstills
     lefts = [each.allowance.limit - each.stood for each in standstills if FLOOR_S <= each.stood < each.allowance.limit]
-    return replace(judgement, settles_in=min(lefts, default=None))
+    return replace(judgement, paused=_paused_ranks(evidence.look), settles_in=min(lefts, default=None))
+
+
+def _paused_ranks(look: Look) -> list[int]:
+    return look.ranks["rank"][look.ranks["paused"].isin(("breakpoint", "console"))].tolist()
 
 
 class _Judge:
@@ -63,7 +67,7 @@ class _Judge:
         if look.is_live and have_all_ended(look):
             return self._ended()
         # Whoever waits while a rank is paused may do so because of it, in ways that we cannot see.
-        paused = [rank for rank, row in look.rank.items() if row.paused in ("breakpoint", "console")]
+        paused = _paused_ranks(look)
         if self.network and not paused and (findings := network_findings(look, self.network)):
             return self._cut_off(findings)
         named = [each for each in settled if each.fault.cause not in (None, "paused")]

@@ -2,18 +2,22 @@
 
 import contextlib
 import threading
+import time
 import weakref
 from collections.abc import Callable
-from typing import Any
 
+from comm.base_comm import BaseComm
+
+from dbgext.frontends.heartbeat import Heartbeat
 from dbgext.frontends.page import PageLease
 from dbgext.gathering.console import Console
 from dbgext.protocol.consoles import Mode
 from dbgext.protocol.errors import DbgextError
-from dbgext.views.console_widget import ConsoleWidget
-from dbgext.views.page_messages import ConsoleAction
+from dbgext.views.console_widget import ConsoleView, ConsoleWidget
+from dbgext.views.page_messages import ConsoleAction, Halt
 
 _PING_S = 2.0
+_SILENT_RANK_S = 6.0
 _KEPT_TRANSCRIPT = 60_000
 _KEPT_HISTORY = 200
 
@@ -22,8 +26,10 @@ _open: "weakref.WeakValueDictionary[tuple[str, int], Console]" = weakref.WeakVal
 
 
 class NotebookConsole:
+    """`tab` is the comm of a dockable tab, which shows it in place of a widget."""
+
     def __init__(
-        self, job: str, open_console: Callable[[int], Console], rank: int, make_view: Callable[..., Any] = ConsoleWidget
+        self, job: str, open_console: Callable[[int], Console], rank: int, tab: BaseComm | None = None
     ) -> None:
         self._job, self._open_console = job, open_console
         self._lock = threading.RLock()
@@ -31,7 +37,11 @@ class NotebookConsole:
         if earlier := _open.get((job, rank)):
             earlier.close()
         self._console = self._connect(rank)
-        self.widget = make_view(self.on_action, rank=rank, world_size=self._console.world_size)
+        self.widget = ConsoleView(self._on_action, tab) if tab else ConsoleWidget(self._on_action)
+        self.widget.job, self.widget.world_size = job, self._console.world_size
+        self._heartbeat = Heartbeat(self.widget.show_beat, self._why_halted, 0.0)
+        self._beating: contextlib.ExitStack | None = None
+        self._polled = 0.0
         self._console.on_change = self._refresh
         self._refresh()
 
@@ -42,8 +52,12 @@ class NotebookConsole:
         console = _open[self._job, rank] = self._open_console(rank)
         return console
 
-    def on_action(self, message: ConsoleAction) -> None:
+    def _on_action(self, message: ConsoleAction) -> None:
         self._lease.renew()
+        self.act(message)
+        self._heartbeat.beat()
+
+    def act(self, message: ConsoleAction) -> None:
         console, action = self._console, message["action"]
         try:
             if action == "run":
@@ -105,7 +119,7 @@ class NotebookConsole:
 
     def _refresh(self) -> None:
         console, widget = self._console, self.widget
-        if console.mode != Mode.CLOSED and (widget.comm is None or not self._lease.holds()):
+        if console.mode != Mode.CLOSED and (widget.is_closed or not self._lease.holds()):
             console.close()
             self._append("The console was closed, since no page showed it.\n")
         self._send_queued()
@@ -115,3 +129,26 @@ class NotebookConsole:
                 self._drop_queued("the console has closed")
             widget.rank, widget.mode, widget.ready = console.rank, console.mode.value, console.ready
             widget.warning, widget.view = console.warning, dict(console.view)
+            widget.job_state = "paused" if console.mode in (Mode.STOPPED, Mode.INSPECTING) else ""
+        self._beat_while_open()
+
+    def _beat_while_open(self) -> None:
+        with self._lock:
+            console = self._console
+            if console.polled > self._polled:
+                self._polled = console.polled
+                self._heartbeat.renew()
+            if console.mode != Mode.CLOSED and not self._beating:
+                self._beating = contextlib.ExitStack()
+                self._beating.enter_context(self._heartbeat.beating())
+            elif console.mode == Mode.CLOSED and self._beating:
+                self._beating.close()
+                self._beating = None
+
+    def _why_halted(self) -> Halt | None:
+        console = self._console
+        if console.mode == Mode.CLOSED:
+            return Halt(reason="The console has closed. This is what it showed last.", is_last=True)
+        if time.monotonic() - console.polled > _SILENT_RANK_S:
+            return Halt(reason=f"Rank {console.rank} does not answer. It may be in a call that holds the GIL.")
+        return None

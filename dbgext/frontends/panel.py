@@ -1,9 +1,7 @@
 """The kernel's end of the JupyterLab extension: comms for its side panel and its consoles."""
 
-import contextlib
 import threading
 import time
-from collections.abc import Iterator
 from dataclasses import asdict
 
 import comm
@@ -11,17 +9,18 @@ from comm.base_comm import BaseComm
 from IPython.core.getipython import get_ipython
 
 from dbgext.frontends import magics
+from dbgext.frontends.evidence import Evidence
+from dbgext.frontends.heartbeat import Heartbeat
 from dbgext.frontends.notebook_console import NotebookConsole
 from dbgext.frontends.page import PageLease
-from dbgext.frontends.screen import PATIENCE_S, rest_after
-from dbgext.frontends.verbs import Jobs, Verbs
-from dbgext.gathering.monitor import Monitor
+from dbgext.frontends.screen import rest_after
+from dbgext.frontends.verbs import Jobs
 from dbgext.launching import demo
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
-from dbgext.views.console_widget import ConsoleTraits
+from dbgext.views.main_shell import main_shell
+from dbgext.views.page_link import PageLink
 from dbgext.views.page_messages import ConsoleOpening, FeedAction
-from dbgext.views.roster import roster
 
 VERSION = 1  # Of the messages. The extension and the kernel may be installed apart.
 _INTERVAL_S = 2.0
@@ -34,6 +33,7 @@ _MOST_ROWS = 32
 
 def register(jobs: Jobs) -> None:
     shell = get_ipython()
+    main_shell()
     if shell and not shell.find_line_magic("dist_diagnose"):
         magics.register(shell, jobs)
     comm.get_comm_manager().register_target("dbgext.jobs", lambda link, _: _JobFeed(jobs, link).start())
@@ -45,14 +45,16 @@ def register(jobs: Jobs) -> None:
 class _JobFeed:
     """Pushes from a thread, so the panel stays live while a cell runs."""
 
-    def __init__(self, jobs: Jobs, link: BaseComm) -> None:
+    def __init__(self, jobs: Jobs, opened: BaseComm) -> None:
         self._jobs = jobs
-        self._link, self._is_visible, self._is_closed = link, True, False
-        self._followed: dict[str, tuple[Verbs, Monitor]] = {}
+        self._is_visible, self._is_closed = True, False
+        self._followed: dict[str, Evidence] = {}
         self._wake = threading.Event()
+        self._link = link = PageLink(self._on_message, opened)
         self._lease = PageLease(lambda: link.send({"ping": True}), _PING_S)
-        link.on_msg(lambda message: self._on_message(message["content"]["data"]))
-        link.on_close(lambda _: self._on_message({"closed": True}))
+        # To an extension of the first release, anything but a ping is a listing.
+        self._heartbeat = Heartbeat(lambda beat: link.send({"ping": True, "beat": beat}), lambda: None, _TIMEOUT_S)
+        link.on_close(lambda: self._on_message({"closed": True}))
 
     def start(self) -> None:
         threading.Thread(target=self._feed, name="dbgext-panel", daemon=True).start()
@@ -67,15 +69,26 @@ class _JobFeed:
             self._wake.set()
 
     def _feed(self) -> None:
-        while not self._is_closed and self._lease.holds():
-            began = time.monotonic()
-            self._wake.clear()
-            try:
-                self._link.send({"version": VERSION, **self._listing()})
-            except Exception as error:  # On this thread, nobody would see it otherwise.
-                self._link.send({"version": VERSION, "jobs": [], "more": 0, "problem": one_line(str(error), 400)})
-            self._wake.wait(rest_after(began, _INTERVAL_S))
+        with self._heartbeat.beating():
+            while not self._is_closed and self._lease.holds():
+                self._wake.clear()
+                self._wake.wait(self._refresh())
         self._link.close()
+
+    def _refresh(self) -> float:
+        """Returns the seconds until the next."""
+        began = time.monotonic()
+        try:
+            listing = self._listing()
+        except Exception as error:  # On this thread, nobody would see it otherwise.
+            listing = {"jobs": [], "more": 0, "problem": one_line(str(error), 400)}
+        took = time.monotonic() - began
+        rest = rest_after(took, _INTERVAL_S)
+        if "problem" not in listing:
+            self._heartbeat.renew(took, rest)
+        self._link.send({"version": VERSION, **listing})
+        self._heartbeat.beat()
+        return rest
 
     def _listing(self) -> dict[str, object]:
         """The live jobs, and those that ended while the panel followed them."""
@@ -83,61 +96,40 @@ class _JobFeed:
         listed = listed[(listed["state"] == "live") | listed["name"].isin(self._followed)]
         records = listed.sort_values("state", key=lambda state: state != "live", kind="stable").to_dict("records")
         names = [record["name"] for record in records[:_MOST_JOBS]]
-        self._followed = {name: self._followed.get(name) or _follow(self._jobs, name) for name in names}
+        self._followed = {name: self._followed.get(name) or self._follow(name) for name in names}
         jobs = [self._describe(record["name"], record["world_size"]) for record in records[:_MOST_JOBS]]
         return {"jobs": jobs, "more": int((listed["state"].iloc[_MOST_JOBS:] == "live").sum())}
 
+    def _follow(self, name: str) -> Evidence:
+        return Evidence(self._jobs.connect(name, _TIMEOUT_S), None, _ROUTINE_S[True])
+
     def _describe(self, name: str, world_size: int) -> dict[str, object]:
-        job, monitor = self._followed[name]
+        evidence = self._followed[name]
+        monitor = evidence.monitor
         monitor.routine = _ROUTINE_S[self._is_visible]
-        monitor.poll()
-        hosts = []
-        with contextlib.suppress(DbgextError):
-            if self._is_visible and monitor.phase == "live" and monitor.verdict:
-                hosts = roster(job.ranks(timeout=monitor.timeout).df, monitor.verdict.judgement, _MOST_ROWS)
-        described: dict[str, object] = {
+        evidence.poll()
+        if self._is_visible and evidence.is_live:
+            evidence.ask_ranks()
+        hosts = evidence.hosts(_MOST_ROWS) if self._is_visible else []
+        return {
             "name": name,
             "size": world_size,
             "state": monitor.state,
+            "paused": evidence.is_live and bool(monitor.paused),
             "restarts": monitor.restarts,
             "demo": demo.is_demo(name),
+            "summary": one_line(monitor.summary, 600),
+            "last_seen": one_line(evidence.last_seen, 600),
+            "hosts": list(map(asdict, hosts)),
         }
-        return described | {"summary": one_line(monitor.summary, 600), "hosts": list(map(asdict, hosts))}
 
 
-def _follow(jobs: Jobs, name: str) -> tuple[Verbs, Monitor]:
-    job = jobs.connect(name, _TIMEOUT_S)
-    monitor = job.monitor(None, PATIENCE_S, _ROUTINE_S[True])
-    monitor.look_in(0)
-    return job, monitor
-
-
-class _TabView(ConsoleTraits):
-    """Stands in for the pdb widget, with a dockable tab at the other end of the comm."""
-
-    def __init__(self, link: BaseComm, **traits: object) -> None:
-        super().__init__(**traits)
-        self.comm, self._sent = link, dict[str, object]()
-
-    def send(self, message: dict[str, object]) -> None:
-        self.comm.send({"message": message})
-
-    @contextlib.contextmanager
-    def hold_sync(self) -> Iterator[None]:
-        yield
-        state = {name: getattr(self, name) for name in self.trait_names(sync=True)}
-        if changed := {name: value for name, value in state.items() if self._sent.get(name, ()) != value}:
-            self._sent = state
-            self.comm.send({"state": changed})
-
-
-def _open_console(jobs: Jobs, link: BaseComm, wanted: ConsoleOpening) -> None:
+def _open_console(jobs: Jobs, opened: BaseComm, wanted: ConsoleOpening) -> None:
     try:
         job = jobs.connect(wanted["job"])
-        console = NotebookConsole(job.name, job.console, wanted["rank"], lambda _, **traits: _TabView(link, **traits))
+        console = NotebookConsole(job.name, job.console, wanted["rank"], tab=opened)
     except DbgextError as error:
-        link.send({"state": {"mode": "closed", "warning": one_line(str(error), 600)}})
-        link.close()
+        opened.send({"state": {"mode": "closed", "warning": one_line(str(error), 600)}})
+        opened.close()
         return
-    link.on_msg(lambda message: console.on_action(message["content"]["data"]))
-    link.on_close(lambda _: console.close())
+    console.widget.link.on_close(console.close)

@@ -19,9 +19,9 @@ PATIENCE_S = 2.0
 ROUTINE_S = 10.0
 
 
-def rest_after(began: float, interval: float) -> float:
+def rest_after(took: float, interval: float) -> float:
     """A large job is slow to ask, and is then left alone for three times as long."""
-    return max(interval, 3 * (time.monotonic() - began))
+    return max(interval, 3 * took)
 
 
 def show(job: Verbs, timeout: float, interval: float) -> Verdict | None:
@@ -41,7 +41,7 @@ def show(job: Verbs, timeout: float, interval: float) -> Verdict | None:
                 began = time.monotonic()
                 monitor.poll()
                 screen.update(_page(job, monitor), refresh=True)
-                time.sleep(rest_after(began, interval))
+                time.sleep(rest_after(time.monotonic() - began, interval))
     finally:
         is_redrawn.clear()
     return monitor.verdict

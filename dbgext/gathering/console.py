@@ -45,6 +45,7 @@ class Console:
         self._changed = threading.Condition()
         self._unread = ""
         self._sent = self._cursor = 0
+        self.polled = time.monotonic()  # When the rank last answered a poll.
         try:
             self._ask(handlers.PDB_OPEN({"console": self._id, "user": who_am_i(), "take_over": take_over}))
             self._version = -1
@@ -149,6 +150,7 @@ class Console:
         with self._changed:
             if self.mode == Mode.CLOSED:
                 return
+            self.polled = time.monotonic()
             self._unread += printable(reply["output"])
             self._cursor, self._version, self.mode = reply["cursor"], reply["version"], reply["mode"]
             self._sent = max(self._sent, reply["accepted"])

@@ -53,8 +53,15 @@ class Monitor:
 
     @property
     def state(self) -> str:
-        """The verdict's, while the job is there to be judged."""
-        return self.phase if self.phase != "live" else self.verdict.state if self.verdict else "unknown"
+        """The verdict's, while the job is there to be judged. A pause is no fault, but neither does the job move."""
+        if self.phase != "live":
+            return self.phase
+        state = self.verdict.state if self.verdict else "unknown"
+        return "paused" if self.paused and state == "healthy" else state
+
+    @property
+    def paused(self) -> list[int]:
+        return self.verdict.judgement.paused if self.verdict else []
 
     @property
     def summary(self) -> str:

@@ -42,6 +42,7 @@ class Watcher:
         self, job: Watched, plan: Plan, report: Callable[[Event], None], is_in_charge: Callable[[], bool] = lambda: True
     ) -> None:
         self.stopping = threading.Event()
+        self.fault = ""  # Its own, in the latest step.
         self._job, self._plan, self._report, self._is_in_charge = job, plan, report, is_in_charge
         self._monitor = job.monitor(plan.timeout, patience=plan.after or PATIENCE_S, routine=_ROUTINE_S)
         self._handled: Stall | None = None
@@ -49,24 +50,36 @@ class Watcher:
         self._changed = self._monitor.clock.monotonic()  # When its phase last did.
         self._commands: list[threading.Thread] = []
 
-    def run(self) -> None:
+    @property
+    def state(self) -> str:
+        """A hang counts from when it is reported, and a job that moves is judged too seldom to be called healthy."""
+        if self._monitor.phase == "live" and self._handled:
+            return "hung"
+        return self._monitor.state if self._monitor.state in ("ended", "lost", "paused") else "watched"
+
+    def run(self, on_step: Callable[[float, float], None] = lambda took, rest: None) -> None:
         """Until the job has gone, or `stopping` is set."""
         pause: float | None = 0.0
         while pause is not None and not self.stopping.wait(pause):
+            began = self._monitor.clock.monotonic()
             pause = self.step()
+            on_step(self._monitor.clock.monotonic() - began, pause or 0.0)
         for command in self._commands:
             command.join(_COMMAND_GRACE_S)
 
     def step(self) -> float | None:
         """One poll and what follows from it. Returns the seconds until the next, or None if the job has gone."""
         try:
-            return self._poll()
+            pause = self._poll()
         except Exception as error:  # A hang in the night must find the watcher alive.
-            if (fault := one_line(repr(error))) != self._announced_fault:
-                self._announced_fault = fault
+            self.fault = one_line(repr(error))
+            if self.fault != self._announced_fault:
+                self._announced_fault = self.fault
                 with contextlib.suppress(Exception):
-                    self._tell("problem", f"The watcher failed, and goes on: {fault}")
+                    self._tell("problem", f"The watcher failed, and goes on: {self.fault}")
             return _AFTER_FAULT_S
+        self.fault = ""
+        return pause
 
     def _poll(self) -> float | None:
         monitor = self._monitor

@@ -1,16 +1,16 @@
 """The pdb widget. It only shows its traits and reports what the user does."""
 
-from collections.abc import Callable
-
-import anywidget
 import traitlets
 
-from dbgext.views.markup import asset
+from dbgext.views.live_view import LiveView, LiveWidget, script, style
 from dbgext.views.page_messages import ConsoleAction
 
 
-class ConsoleTraits(traitlets.HasTraits):
-    """All that console.js shows, and so all that a reloaded page needs."""
+class ConsoleView(LiveView[ConsoleAction]):
+    """What console.js shows. A dockable tab needs only this."""
+
+    kind = "console"
+    _css = style("console.css")
 
     rank = traitlets.Int().tag(sync=True)
     world_size = traitlets.Int().tag(sync=True)
@@ -23,13 +23,8 @@ class ConsoleTraits(traitlets.HasTraits):
     view = traitlets.Dict().tag(sync=True)
 
 
-class ConsoleWidget(anywidget.AnyWidget, ConsoleTraits):
-    _esm = asset("console.js")
-    _css = asset("console.css")
-
-    def __init__(self, on_action: Callable[[ConsoleAction], None], **traits: object) -> None:
-        super().__init__(**traits)
-        self.on_msg(lambda _widget, message, _buffers: on_action(message))
+class ConsoleWidget(ConsoleView, LiveWidget[ConsoleAction]):
+    _esm = script("console.js")
 
     def __repr__(self) -> str:
         return (

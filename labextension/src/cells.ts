@@ -2,6 +2,7 @@
 
 import { type Cell, CodeCell } from "@jupyterlab/cells";
 import { type INotebookTracker, type Notebook, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import type { IOutputModel } from "@jupyterlab/rendermime";
 import { REGISTRATION } from "./kernel";
 
 // The registry's own rule. A magic would expand `$x` and `{x}` in anything else, and a newline would start code.
@@ -49,6 +50,25 @@ async function reveal(notebook: Notebook, cell: Cell): Promise<void> {
   for (const name of ["wheel", "pointerdown", "keydown"])
     document.addEventListener(name, leave, { once: true, capture: true });
   setTimeout(leave, DRAWING_MS);
+}
+
+/** dbgext is loaded first, since the cell that loads it may not have been run in this kernel. */
+export async function rerunCellOf(panel: NotebookPanel, output: Node): Promise<void> {
+  const notebook = panel.content;
+  const index = notebook.widgets.findIndex((cell) => cell.node.contains(output));
+  if (index < 0) return;
+  panel.sessionContext.session?.kernel?.requestExecute(REGISTRATION).done.catch(() => undefined);
+  notebook.activeCellIndex = index;
+  notebook.deselectAll();
+  await NotebookActions.run(notebook, panel.sessionContext);
+}
+
+export function outputsOf(panel: NotebookPanel): IOutputModel[] {
+  return panel.content.widgets.flatMap((cell) => {
+    if (!(cell instanceof CodeCell)) return [];
+    const { outputs } = cell.model;
+    return Array.from({ length: outputs.length }, (_, index) => outputs.get(index));
+  });
 }
 
 /** The dashboard's Pin button. The kernel's own way to add an output does not survive a reload of the page. */

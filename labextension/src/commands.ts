@@ -10,6 +10,7 @@ import type { Feed } from "./feed";
 import { ranksIcon } from "./icon";
 import type { JobsPanel } from "./panel";
 import { Cancelled, chooseJob, chooseRank, type Target } from "./targets";
+import type { Views } from "./views";
 
 const CELL_VERBS = {
   diagnose: "Diagnose the Job",
@@ -20,7 +21,13 @@ const CELL_VERBS = {
 };
 
 /** Returns the commands' ids. */
-export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, feed: Feed, panel: JobsPanel): string[] {
+export function addCommands(
+  app: JupyterFrontEnd,
+  notebooks: INotebookTracker,
+  feed: Feed,
+  panel: JobsPanel,
+  views: Views,
+): string[] {
   const ids: string[] = [];
   const tabs = new Set<MainAreaWidget<ConsoleTab>>();
 
@@ -60,7 +67,7 @@ export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, f
     let tab = [...tabs].find(({ content }) => content.job === job && content.rank === rank);
     tab?.content.reopen();
     if (!tab) {
-      const made = new MainAreaWidget({ content: new ConsoleTab(job, rank, () => feed.kernel) });
+      const made = new MainAreaWidget({ content: new ConsoleTab(job, rank, views) });
       Object.assign(made.title, { icon: ranksIcon });
       made.id = `dbgext-console-${UUID.uuid4()}`;
       made.disposed.connect(() => tabs.delete(made));

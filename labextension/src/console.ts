@@ -1,50 +1,35 @@
-// pdb in a dockable tab. It is the notebook widget's own view, on a comm of its own.
+// pdb in a dockable tab. It is the notebook widget's own view.
 
-import type { Kernel } from "@jupyterlab/services";
 import type { JSONObject } from "@lumino/coreutils";
 import { Widget } from "@lumino/widgets";
-import view from "../../dbgext/views/static/console.js";
-import { Channel } from "./kernel";
+import pdb from "../../dbgext/views/static/console.js";
+import { element } from "./dom";
+import type { RemoteView } from "./remote";
+import type { Views } from "./views";
 
-interface Update {
-  state?: JSONObject;
-  message?: JSONObject;
-}
+const BLANK = { transcript: "", history: [], mode: "breaking", ready: false, warning: "", view: {} };
 
 export class ConsoleTab extends Widget {
-  private state: JSONObject;
-  private listeners = new Map<string, (message?: JSONObject) => void>();
-  private channel: Channel<Update> | null = null;
+  private view: RemoteView | null = null;
+  private erase: (() => void) | null = null;
 
   constructor(
     readonly job: string,
-    rank: number,
-    private findKernel: () => Kernel.IKernelConnection | null,
+    public rank: number,
+    private views: Views,
   ) {
     super();
     this.addClass("dbgext-console-tab");
-    this.state = { rank, world_size: rank + 1, transcript: "", history: [], mode: "closed", warning: "", view: {} };
-    const model = {
-      get: (name: string) => this.state[name],
-      on: (event: string, listener: () => void) => this.listeners.set(event, listener),
-      off: (event: string) => this.listeners.delete(event),
-      send: (message: JSONObject) => this.send(message),
-    };
-    view.render({ model, el: this.node });
-    void this.open(rank);
-  }
-
-  get rank(): number {
-    return this.state.rank as number;
+    this.open(rank);
   }
 
   reopen(): void {
-    if (this.state.mode === "closed") this.send({ action: "open", rank: this.rank });
+    if (!this.view || this.view.state.mode === "closed") this.send({ action: "open", rank: this.rank });
   }
 
   /** Closing the console resumes the rank. */
   override dispose(): void {
-    this.channel?.close();
+    this.letGo();
     super.dispose();
   }
 
@@ -53,28 +38,36 @@ export class ConsoleTab extends Widget {
   }
 
   private send(message: JSONObject): void {
-    if (this.channel?.isOpen) this.channel.send(message);
-    else if (message.action === "open") void this.open(message.rank as number);
+    if (this.view && !this.view.ending) this.view.send(message);
+    else if (message.action === "open") this.open(message.rank as number);
   }
 
-  private async open(rank: number): Promise<void> {
-    const close = (warning: string) => this.take({ state: { mode: "closed", ready: false, warning } });
-    this.take({ state: { rank, mode: "breaking", ready: false, warning: "" } });
-    try {
-      const kernel = this.findKernel();
-      if (!kernel) throw new Error("A console needs a notebook with a running kernel.");
-      const onClose = () => this.state.mode !== "closed" && close("The kernel has gone, so the rank resumes.");
-      this.channel = new Channel<Update>(kernel, (update) => this.take(update), onClose);
-      await this.channel.open("dbgext.console", { job: this.job, rank });
-    } catch (error) {
-      close((error as Error).message);
+  private open(rank: number): void {
+    this.letGo();
+    this.showRank(rank);
+    const view = this.views.openConsole(this.job, rank, this);
+    this.view = view;
+    if (!view) {
+      this.node.replaceChildren(element("p", "dbgext-notice", "A console needs a notebook with a running kernel."));
+      return;
     }
+    view.changed.connect(() => this.showRank(view.state.rank as number));
+    view.assume({ ...BLANK, rank, world_size: rank + 1, ...view.state });
+    const model = { ...view.model({ rerun: null }), send: (message: JSONObject) => this.send(message) };
+    this.node.replaceChildren();
+    this.erase = pdb.render({ model, el: this.node });
   }
 
-  private take({ state = {}, message }: Update): void {
-    Object.assign(this.state, state);
-    this.title.label = `pdb ${this.rank}${this.job && `: ${this.job}`}`;
-    for (const name of Object.keys(state)) this.listeners.get(`change:${name}`)?.();
-    if (message) this.listeners.get("msg:custom")?.(message);
+  private showRank(rank: number): void {
+    this.rank = rank;
+    this.title.label = `pdb ${rank}${this.job && `: ${this.job}`}`;
+  }
+
+  private letGo(): void {
+    this.erase?.();
+    this.view?.send({ action: "close" });
+    this.view?.close();
+    if (this.view) this.views.release(this.view, this);
+    this.view = this.erase = null;
   }
 }

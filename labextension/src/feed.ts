@@ -4,9 +4,11 @@ import { signalToPromise } from "@jupyterlab/coreutils";
 import type { INotebookTracker } from "@jupyterlab/notebook";
 import type { Kernel } from "@jupyterlab/services";
 import { Signal } from "@lumino/signaling";
-import { Channel, hasGone } from "./kernel";
+import { type Beat, Freshness } from "../../dbgext/views/static/freshness.js";
+import { Channel, CONNECTION_LOST, hasGone, reconnectIfLost, SIGN_OF_LIFE } from "./kernel";
 
 const VERSION = 1;
+const MOST_KEPT = 4;
 
 export interface Tile {
   rank: number;
@@ -24,11 +26,14 @@ export interface Job {
   summary: string;
   restarts: number;
   demo?: boolean;
+  paused?: boolean;
+  last_seen?: string;
   hosts: { label: string; tiles: Tile[] }[];
 }
 
 interface Update {
   ping?: boolean;
+  beat?: Beat;
   version: number;
   jobs: Job[];
   more: number;
@@ -37,7 +42,18 @@ interface Update {
 
 export type Phase = "no-kernel" | "connecting" | "busy" | "restarting" | "failed" | "ready";
 
+export const NOTICES: Record<Phase, string> = {
+  "no-kernel": "dbgext finds your jobs through a notebook's kernel. Open a notebook, or start its kernel.",
+  connecting: "Looking for your jobs…",
+  busy: "The kernel is busy. Your jobs show when its cell has finished.",
+  restarting: "The kernel is restarting…",
+  failed: "",
+  ready: "No live job. Start one with: dbgext run -- torchrun …",
+};
+
+/** `jobs` is the last listing, which stays when there is no newer one. `freshness` says whether it still holds. */
 export class Feed {
+  readonly freshness = new Freshness();
   readonly changed = new Signal<this, void>(this);
   phase: Phase = "no-kernel";
   problem = "";
@@ -46,6 +62,7 @@ export class Feed {
 
   private isWanted = false; // Nothing runs in a kernel until the user has opened the panel.
   private isVisible = false;
+  private hasBeats = false;
   private channel: Channel<Update> | null = null;
 
   constructor(private notebooks: INotebookTracker) {
@@ -73,7 +90,7 @@ export class Feed {
     this.isWanted = true;
     this.follow();
     while (this.phase === "connecting") await signalToPromise(this.changed);
-    return this.jobs.filter((job) => job.state !== "ended");
+    return this.phase === "ready" ? this.jobs.filter((job) => job.state !== "ended") : [];
   }
 
   endDemo(name: string): void {
@@ -81,6 +98,7 @@ export class Feed {
   }
 
   retry(): void {
+    reconnectIfLost(this.kernel);
     this.drop("connecting");
     this.follow();
   }
@@ -95,6 +113,8 @@ export class Feed {
     } else if (this.channel?.kernel !== kernel) {
       this.drop("connecting");
       if (kernel.connectionStatus === "connected") void this.connect(kernel);
+    } else if (kernel.connectionStatus !== "connected") {
+      this.freshness.interrupt(CONNECTION_LOST);
     }
   }
 
@@ -103,6 +123,7 @@ export class Feed {
     const reopen = () => setTimeout(() => this.channel === channel && this.retry(), 2000);
     const channel: Channel<Update> = new Channel<Update>(kernel, (update) => this.take(update), reopen);
     this.channel = channel;
+    this.hasBeats = false;
     this.show(kernel.status === "busy" && !kernel.supportsSubshells ? "busy" : "connecting");
     try {
       await channel.open("dbgext.jobs", {});
@@ -113,13 +134,31 @@ export class Feed {
   }
 
   private take(update: Update): void {
-    if (update.ping) {
+    this.hasBeats ||= update.beat !== undefined;
+    if (update.beat) {
+      // Beats are about the listing of this channel, which may not have come yet.
+      if (this.phase === "ready" && !this.problem) this.freshness.hear(update.beat);
+      else if (this.phase === "connecting" && !this.jobs.length) this.freshness.hear(update.beat);
+      else if (this.phase === "connecting") this.freshness.expect();
+    } else if (update.ping) {
       this.channel?.send({});
     } else if (update.version !== VERSION) {
       this.show("failed", "The kernel has another version of dbgext than JupyterLab. Install the same in both.");
+    } else if (update.problem) {
+      this.show("ready", update.problem);
     } else {
-      this.show("ready", update.problem, update.jobs, update.more);
+      this.list(update);
     }
+  }
+
+  /** A kernel lists only the ends that it saw itself, so those that another saw are kept here. */
+  private list({ jobs, more }: Update): void {
+    const isListed = (name: string) => jobs.some((job) => job.name === name);
+    const ended = this.jobs.filter((job) => job.state === "ended" && !isListed(job.name));
+    this.jobs = [...jobs, ...ended.slice(0, MOST_KEPT)];
+    this.more = more;
+    if (!this.hasBeats) this.freshness.hear(SIGN_OF_LIFE);
+    this.show("ready");
   }
 
   private drop(phase: Phase): void {
@@ -128,8 +167,11 @@ export class Feed {
     this.show(phase);
   }
 
-  private show(phase: Phase, problem = "", jobs: Job[] = [], more = 0): void {
-    Object.assign(this, { phase, problem, jobs, more });
+  private show(phase: Phase, problem = ""): void {
+    if (problem) this.freshness.interrupt({ reason: problem, remedy: "reconnect" });
+    else if (phase === "connecting") this.freshness.expect();
+    else if (phase !== "ready") this.freshness.interrupt({ reason: NOTICES[phase] });
+    Object.assign(this, { phase, problem });
     this.changed.emit();
   }
 }

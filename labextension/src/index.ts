@@ -1,5 +1,5 @@
 import { ILayoutRestorer, type JupyterFrontEnd, type JupyterFrontEndPlugin } from "@jupyterlab/application";
-import { ICommandPalette, Notification } from "@jupyterlab/apputils";
+import { ICommandPalette } from "@jupyterlab/apputils";
 import { ILauncher } from "@jupyterlab/launcher";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { IStatusBar } from "@jupyterlab/statusbar";
@@ -7,24 +7,14 @@ import { acceptPins } from "./cells";
 import { addCommands } from "./commands";
 import { Feed } from "./feed";
 import { ranksIcon } from "./icon";
+import { Notices } from "./notices";
+import { followOldWatches } from "./old-watches";
+import { renderViews } from "./output";
 import { JobsPanel } from "./panel";
+import { announceEnds, sightings } from "./sightings";
 import { statusItem } from "./status";
-import { Watches } from "./watches";
-
-function notifyOfHangs(app: JupyterFrontEnd, watches: Watches): void {
-  const standing = new Map<string, string>();
-  watches.reported.connect((_, { kind, job, text, notebook }) => {
-    if (kind === "hung") {
-      const show = () => app.shell.activateById(notebook.id);
-      const actions = [{ label: "Show", callback: show }];
-      standing.set(job, Notification.error(`${job}: ${text}`, { autoClose: false, actions }));
-    } else if (kind === "recovered") {
-      const id = standing.get(job);
-      if (id) Notification.dismiss(id); // With no id, it would dismiss everyone's.
-      Notification.success(`${job}: ${text}`, { autoClose: 8000 });
-    }
-  });
-}
+import { Views } from "./views";
+import { followWatches } from "./watches";
 
 const plugin: JupyterFrontEndPlugin<void> = {
   id: "dbgext:plugin",
@@ -41,17 +31,24 @@ const plugin: JupyterFrontEndPlugin<void> = {
     restorer: ILayoutRestorer | null,
   ) {
     const feed = new Feed(notebooks);
-    const watches = new Watches(notebooks);
+    const views = new Views(notebooks);
+    const notices = new Notices(app);
     const panel = new JobsPanel(feed, (name, args) => void app.commands.execute(`dbgext:${name}`, args));
     Object.assign(panel.title, { icon: ranksIcon, caption: "Distributed Jobs" });
     app.shell.add(panel, "left", { rank: 250 });
     restorer?.add(panel, panel.id);
 
-    for (const command of addCommands(app, notebooks, feed, panel)) palette?.addItem({ command, category: "dbgext" });
+    for (const command of addCommands(app, notebooks, feed, panel, views))
+      palette?.addItem({ command, category: "dbgext" });
     launcher?.add({ command: "dbgext:demo", args: { isLauncher: true }, category: "Other", rank: 10 });
-    const item = statusItem(feed, watches, () => app.shell.activateById(panel.id));
+    const oldWatches = followOldWatches(notebooks, notices);
+    const seen = () => [...sightings(feed, views), ...oldWatches()];
+    const item = statusItem(seen, () => app.shell.activateById(panel.id));
     statusBar?.registerStatusItem("dbgext:status", { item, align: "left", rank: 10 });
-    notifyOfHangs(app, watches);
+    renderViews(notebooks, views);
+    views.orphaned.connect((_, target) => void app.restored.then(() => app.commands.execute("dbgext:console", target)));
+    followWatches(views, notices);
+    announceEnds(feed, views, notices);
     acceptPins(notebooks);
   },
 };

@@ -2,23 +2,17 @@
 
 import type { ReadonlyJSONObject } from "@lumino/coreutils";
 import { Widget } from "@lumino/widgets";
+import { showFreshness } from "../../dbgext/views/static/freshness.js";
 import { button, element } from "./dom";
-import type { Feed, Job, Phase, Tile } from "./feed";
+import { type Feed, type Job, NOTICES, type Tile } from "./feed";
 
-const NOTICES: Record<Phase, string> = {
-  "no-kernel": "dbgext finds your jobs through a notebook's kernel. Open a notebook, or start its kernel.",
-  connecting: "Looking for your jobs…",
-  busy: "The kernel is busy. Your jobs show when its cell has finished.",
-  restarting: "The kernel is restarting…",
-  failed: "",
-  ready: "No live job. Start one with: dbgext run -- torchrun …",
-};
 const JOB_VERBS = ["diagnose", "stacks", "heatmap", "dashboard", "watch"];
 
 export class JobsPanel extends Widget {
   private selected: { job: string; rank: number } | null = null;
   private drawn = "";
   private isPressed = false;
+  private listing = element("div", "");
 
   constructor(
     private feed: Feed,
@@ -27,6 +21,9 @@ export class JobsPanel extends Widget {
     super();
     this.id = "dbgext-panel";
     this.addClass("dbgext-panel");
+    const remedies = { reconnect: () => feed.retry(), rerun: () => feed.retry() };
+    const { age, notice } = showFreshness({ freshness: feed.freshness, remedies }, this.node, "Reconnect");
+    this.node.append(element("header", "", element("h2", "", "Distributed jobs"), age), notice, this.listing);
     feed.changed.connect(() => this.update());
     // A button that is replaced between press and release loses its click.
     for (const name of ["pointerdown", "pointerup", "pointerleave"]) {
@@ -46,7 +43,7 @@ export class JobsPanel extends Widget {
   }
 
   protected override onActivateRequest(): void {
-    this.node.querySelector("button")?.focus();
+    this.listing.querySelector("button")?.focus();
   }
 
   protected override onUpdateRequest(): void {
@@ -55,8 +52,11 @@ export class JobsPanel extends Widget {
     if (content === this.drawn || this.isPressed) return;
     this.drawn = content;
     const focused = this.node.contains(document.activeElement) && (document.activeElement as HTMLElement).dataset.key;
-    this.node.replaceChildren(
-      element("h2", "", "Distributed jobs"),
+    this.node.toggleAttribute(
+      "data-explained",
+      !jobs.length && (Boolean(problem) || !["connecting", "ready"].includes(phase)),
+    );
+    this.listing.replaceChildren(
       ...(jobs.length ? jobs.map((job) => this.drawJob(job)) : [this.drawNotice()]),
       more ? element("p", "dbgext-notice", `%dist_jobs lists ${more} more.`) : "",
     );
@@ -83,12 +83,18 @@ export class JobsPanel extends Widget {
       "",
       element("h3", "", element("span", "", job.name), element("span", "dbgext-quiet", size)),
       element("p", "dbgext-summary", job.summary),
+      job.last_seen ? element("p", "", job.last_seen) : "",
       this.drawActions(verbs, { job: job.name }),
-      ...job.hosts.flatMap((host) => [
-        element("h4", "dbgext-quiet", host.label),
-        ...host.tiles.map((tile) => this.drawRank(job.name, tile)),
-      ]),
+      element(
+        "div",
+        "dbgext-ranks",
+        ...job.hosts.flatMap((host) => [
+          element("h4", "dbgext-quiet", host.label),
+          ...host.tiles.map((tile) => this.drawRank(job.name, tile)),
+        ]),
+      ),
     );
+    section.dataset.fades = "";
     section.ariaLabel = job.name;
     section.dataset.state = job.state;
     return section;

@@ -1,52 +1,49 @@
-// What the notebooks' watchers report. It rides on their outputs, so no code has to run in a kernel to hear it.
+// What the notebooks' watchers report, with what they reported while no page listened.
 
-import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
-import { KernelMessage } from "@jupyterlab/services";
-import { Signal } from "@lumino/signaling";
-import { hasGone } from "./kernel";
+import type { Notices, WatchEvent } from "./notices";
+import type { RemoteView } from "./remote";
+import type { Views } from "./views";
 
-export interface WatchEvent {
-  kind: string;
-  job: string;
-  text: string;
-  notebook: NotebookPanel;
+interface Numbered extends WatchEvent {
+  number: number;
+  clock: string;
 }
 
-const STATES: Record<string, string> = {
-  watching: "watched",
+const MISSED: Record<string, string> = {
   hung: "hung",
-  recovered: "watched",
-  restarted: "watched",
-  lost: "lost",
+  recovered: "recovered",
+  restarted: "restarted",
+  paused: "paused",
+  lost: "was lost",
+  ended: "ended",
 };
+const MOST_MISSED = 4; // A notification shows 140 characters.
 
-export class Watches {
-  readonly changed = new Signal<this, void>(this);
-  readonly reported = new Signal<this, WatchEvent>(this);
-  readonly jobs = new Map<string, { state: string; notebook: NotebookPanel }>();
+export function followWatches(views: Views, notices: Notices): void {
+  const heard = new WeakMap<RemoteView, number>();
 
-  constructor(notebooks: INotebookTracker) {
-    notebooks.widgetAdded.connect((_, notebook) => {
-      notebook.sessionContext.iopubMessage.connect((_, message) => {
-        const event = KernelMessage.isUpdateDisplayDataMsg(message) && message.content.metadata.dbgext;
-        if (event) this.take({ ...(event as unknown as WatchEvent), notebook });
-      });
-      notebook.sessionContext.statusChanged.connect((_, status) => hasGone(status) && this.forget(notebook));
-      notebook.sessionContext.kernelChanged.connect(() => this.forget(notebook));
-      notebook.disposed.connect(() => this.forget(notebook));
-    });
+  function catchUp(view: RemoteView, events: Numbered[]): void {
+    const isHung = view.state.job_state === "hung";
+    const standing = isHung ? events.filter((event) => event.kind === "hung").at(-1) : undefined;
+    const missed = events
+      .filter((event) => event.number > (view.state.told as number) && event !== standing && event.kind in MISSED)
+      .slice(-MOST_MISSED)
+      .map((event) => `${MISSED[event.kind]} at ${event.clock.slice(-8)}`);
+    if (missed.length) notices.warn(view.job, `while this page was away, it ${missed.join(", ")}.`, view.notebook);
+    if (standing) notices.report(view.job, standing, view.notebook);
   }
 
-  private take(event: WatchEvent): void {
-    const state = STATES[event.kind];
-    if (state) this.jobs.set(event.job, { state, notebook: event.notebook });
-    if (event.kind === "stopped") this.jobs.delete(event.job);
-    this.reported.emit(event);
-    this.changed.emit();
-  }
-
-  private forget(notebook: NotebookPanel): void {
-    for (const [name, job] of this.jobs) if (job.notebook === notebook) this.jobs.delete(name);
-    this.changed.emit();
-  }
+  views.changed.connect((_, view) => {
+    if (view.address.kind !== "watch" || !view.isKnown) return;
+    const events = view.state.notices as unknown as Numbered[];
+    const [earlier, latest] = [heard.get(view), events.at(-1)?.number ?? 0];
+    if (view.ending) {
+      if (heard.delete(view) && events.at(-1)?.kind !== "stopped") notices.reportLostWatch(view.job, view.notebook);
+    } else if (earlier !== latest) {
+      heard.set(view, latest);
+      if (earlier === undefined) catchUp(view, events);
+      else for (const event of events) if (event.number > earlier) notices.report(view.job, event, view.notebook);
+      view.send({ action: "told", number: latest });
+    }
+  });
 }

@@ -14,6 +14,7 @@ class Judgement:
     arrows: list[Arrow] = field(default_factory=list)
     outlook: str = ""
     at_breakpoint: list[int] = field(default_factory=list)  # Ranks that wait for a console.
+    paused: list[int] = field(default_factory=list)  # Those, and ranks that a console has stopped.
     settles_in: float | None = None  # Seconds after which a verdict that is not yet `hung` would be.
 
     @property

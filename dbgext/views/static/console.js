@@ -1,5 +1,7 @@
 // The pdb widget. Text from the rank goes in through textContent only.
 
+import { showFreshness } from "./freshness.js";
+
 const MODES = {
   breaking: "breaking in…",
   stopped: "stopped",
@@ -68,7 +70,7 @@ function makeRankBox(model) {
   return [[element("label", "", "pdb on rank ", box), problem], update];
 }
 
-function makeToolbar(model, run) {
+function makeToolbar(model, run, age) {
   const [rankBox, updateRank] = makeRankBox(model);
   const mode = element("span", "mode");
   mode.setAttribute("role", "status");
@@ -86,7 +88,7 @@ function makeToolbar(model, run) {
     leave.hidden = isClosed;
     reopen.hidden = !isClosed;
   };
-  return [element("div", "toolbar", ...rankBox, mode, ...steps, interrupt, leave, reopen), update];
+  return [element("div", "toolbar", ...rankBox, mode, age, ...steps, interrupt, leave, reopen), update];
 }
 
 function makePanes(model, run) {
@@ -186,14 +188,17 @@ function makePrompt(model, run) {
 
 function render({ model, el }) {
   const run = (line) => model.send({ action: "run", line });
-  const [toolbar, updateToolbar] = makeToolbar(model, run);
+  const root = element("div", "console");
+  const freshness = showFreshness(model, root);
+  const [toolbar, updateToolbar] = makeToolbar(model, run, freshness.age);
   const [panes, updatePanes] = makePanes(model, run);
   const [prompt, input, complete] = makePrompt(model, run);
   const warning = element("div", "warning");
   const transcript = element("pre", "transcript");
   transcript.setAttribute("role", "log");
   const queued = element("div", "queued");
-  const root = element("div", "console", toolbar, warning, panes, transcript, queued, prompt);
+  root.append(toolbar, freshness.notice, warning, panes, transcript, queued, prompt);
+  for (const part of [warning, panes, transcript, queued, toolbar.querySelector(".dbgext-mode")]) part.dataset.fades = "";
   root.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes Tab and Enter for itself.
   el.append(root);
 
@@ -219,7 +224,10 @@ function render({ model, el }) {
   for (const [event, listener] of listeners) model.on(event, listener);
   [updateState, updateTranscript, updatePanes].forEach((update) => update());
   model.send({ action: "pong" });
-  return () => listeners.forEach(([event, listener]) => model.off(event, listener));
+  return () => {
+    for (const [event, listener] of listeners) model.off(event, listener);
+    freshness.stop();
+  };
 }
 
 export default { render };

@@ -1,5 +1,8 @@
 // The dashboard. Its HTML comes escaped from the kernel's templates; nothing else here goes in as HTML.
 
+import { showFreshness } from "./freshness.js";
+
+const PIN_MS = 10_000;
 const TABS = ["stacks", "heatmap", "profile", "counters", "store", "console"];
 
 function element(tag, attributes, ...children) {
@@ -46,30 +49,61 @@ function moveFocus(event) {
   event.preventDefault();
 }
 
+function makeRankBox(model, select) {
+  const box = element("input", { type: "number", min: 0, required: "", title: "Enter shows this rank" });
+  const problem = element("span", { role: "alert" });
+  // JupyterLab cancels Enter in an output, so there is no `change` to listen for.
+  box.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    const size = model.get("size");
+    box.max = size - 1;
+    const advice = size ? `Give a rank from 0 to ${size - 1}.` : "The ranks are not known yet.";
+    problem.textContent = box.validity.valid ? "" : advice;
+    if (box.validity.valid) select(box.valueAsNumber);
+  });
+  for (const name of ["input", "blur"]) box.addEventListener(name, () => problem.replaceChildren());
+  return [problem, element("label", {}, "Go to rank ", box)];
+}
+
+// The pin is drawn some time after it is handed over, and under the board, which may fill the window.
+function revealNextPin(root) {
+  const outputs = root.closest(".jp-OutputArea") ?? document.body;
+  const pins = () => [...outputs.querySelectorAll(".pin")];
+  const count = pins().length;
+  const changes = new MutationObserver(() => {
+    if (pins().length <= count) return;
+    changes.disconnect();
+    pins().at(-1).scrollIntoView({ block: "nearest" });
+  });
+  changes.observe(outputs, { childList: true, subtree: true });
+  setTimeout(() => changes.disconnect(), PIN_MS);
+}
+
 function render({ model, el }) {
   const send = (action, more) => model.send({ action, ...more });
   const status = element("span", { class: "quiet", role: "status" });
-  const rank = element("input", { type: "number", min: 0 });
+  const rankBox = makeRankBox(model, (rank) => send("select", { rank }));
   const pause = button("Pause", { "data-action": "pause" });
   const actions = ["Refresh", "Pin", "Close"].map((label) => button(label, { "data-action": label.toLowerCase() }));
   const tabs = TABS.map((name) => button(name[0].toUpperCase() + name.slice(1), { role: "tab", "data-tab": name }));
   const parts = {
-    banner: element("div", {}),
+    banner: element("div", { "data-fades": "" }),
     ranks: element("div", {}),
     progress: element("div", {}),
     pane: element("div", { role: "tabpanel" }),
     detail: element("aside", { "aria-label": "The selected rank" }),
   };
   const title = element("b", {}, model.get("job"));
-  const root = element(
-    "div",
-    // Without the last, JupyterLab takes the arrow keys and Enter for itself.
-    { class: "dbgext dbgext-board tex2jax_ignore mathjax_ignore", "data-lm-suppress-shortcuts": "true" },
-    element("div", { class: "dbgext-bar" }, title, status, element("label", {}, "Go to rank ", rank), pause, ...actions),
+  const root = element("div", { class: "dbgext dbgext-board tex2jax_ignore mathjax_ignore" });
+  root.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes the arrow keys and Enter for itself.
+  const freshness = showFreshness(model, root);
+  root.append(
+    element("div", { class: "dbgext-bar" }, title, status, freshness.age, ...rankBox, pause, ...actions),
+    freshness.notice,
     parts.banner,
-    element("div", { class: "dbgext-overview" }, parts.ranks, parts.progress),
+    element("div", { class: "dbgext-overview", "data-fades": "" }, parts.ranks, parts.progress),
     element("div", { role: "tablist", "data-arrows": "" }, ...tabs),
-    element("div", { class: "dbgext-panels" }, parts.pane, parts.detail),
+    element("div", { class: "dbgext-panels", "data-fades": "partly" }, parts.pane, parts.detail),
   );
   el.append(root);
 
@@ -103,11 +137,11 @@ function render({ model, el }) {
     if (data.rank) send("select", { rank: Number(data.rank), column: data.column });
     if (data.action) send(data.action, { view });
   });
-  rank.addEventListener("change", () => rank.value !== "" && send("select", { rank: Number(rank.value) }));
 
   const onMessage = (message) => {
     if (message.ping) send("pong");
     if (message.pin && message.view === view) {
+      revealNextPin(root);
       // The JupyterLab extension takes this, and can pin after a reload too. Without it, the kernel does.
       const event = new CustomEvent("dbgext-pin", { bubbles: true, cancelable: true, detail: message.pin });
       if (root.dispatchEvent(event)) send("keep", { bundle: message.pin });
@@ -120,6 +154,7 @@ function render({ model, el }) {
   return () => {
     model.off("change", update);
     model.off("msg:custom", onMessage);
+    freshness.stop();
   };
 }
 

@@ -1,0 +1,58 @@
+// JupyterLab's notifications. One that says HUNG stands only for as long as a watch says so.
+
+import type { JupyterFrontEnd } from "@jupyterlab/application";
+import { Notification } from "@jupyterlab/apputils";
+import type { NotebookPanel } from "@jupyterlab/notebook";
+
+export interface WatchEvent {
+  kind: string;
+  text: string;
+}
+
+const ENDS_OF_A_HANG = ["hung", "recovered", "restarted", "lost", "stopped"];
+
+export class Notices {
+  private hangs = new Map<string, string>();
+  private ended = new Set<string>(); // Each of several views sees the same end.
+
+  constructor(private app: JupyterFrontEnd) {}
+
+  report(job: string, { kind, text }: WatchEvent, notebook: NotebookPanel): void {
+    if (ENDS_OF_A_HANG.includes(kind)) this.withdrawHang(job);
+    if (kind === "hung") this.hangs.set(job, Notification.error(`${job}: ${text}`, this.standing(notebook)));
+    else if (kind === "recovered") Notification.success(`${job}: ${text}`, { autoClose: 8000 });
+    else if (kind === "lost") this.warn(job, text, notebook);
+    else if (kind === "ended") this.reportEnd(job);
+  }
+
+  reportEnd(job: string): void {
+    this.withdrawHang(job);
+    if (!this.ended.has(job)) Notification.info(`${job}: ENDED: all ranks have exited.`, { autoClose: false });
+    this.ended.add(job);
+  }
+
+  /** A job of that name runs again, so its next end is news. */
+  forgetEnd(job: string): void {
+    this.ended.delete(job);
+  }
+
+  reportLostWatch(job: string, notebook: NotebookPanel): void {
+    this.withdrawHang(job);
+    this.warn(job, "no longer watched here, since the kernel has gone.", notebook);
+  }
+
+  warn(job: string, text: string, notebook: NotebookPanel): void {
+    Notification.warning(`${job}: ${text}`, this.standing(notebook));
+  }
+
+  private withdrawHang(job: string): void {
+    const id = this.hangs.get(job);
+    if (id) Notification.dismiss(id); // With no id, it would dismiss everyone's.
+    this.hangs.delete(job);
+  }
+
+  private standing(notebook: NotebookPanel) {
+    const show = () => this.app.shell.activateById(notebook.id);
+    return { autoClose: false as const, actions: [{ label: "Show", callback: show }] };
+  }
+}
