@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from dbgext.views.live_view import VIEW_TYPE
 from tests.harness import DBGEXT, ROOT
 
 pytestmark = pytest.mark.browser
@@ -35,6 +36,9 @@ def test_notebook_runs_and_its_results_are_static(path, jobs):
     assert not [output.text for cell in cells for output in cell.outputs if "UsageError" in output.get("text", "")]
     shown = str([output.get("data", {}).get("text/plain", output.get("text")) for c in cells for output in c.outputs])
     assert [text for text in FINDS[path.stem] if text not in shown] == []
+    is_live = [any(VIEW_TYPE in output.get("data", {}) for output in cell.outputs) for cell in cells]
+    after_a_widget = cells[is_live.index(True) :] if any(is_live) else []
+    assert not [cell.source for cell in after_a_widget if "%dist_demo" in cell.source], "Run All leaves a dead widget"
     for cell in cells:
         if cell.source.startswith(("%dist_diagnose", "%dist_stacks", "%dist_collectives", "%dist_heatmap")):
             assert {"text/html", "text/plain"} <= cell.outputs[-1].data.keys()
