@@ -5,9 +5,11 @@ The ranks and their relays share this machine's cores with the client, so the ti
 
 import json
 import os
+import statistics
 import sys
 import time
 
+import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from benchmarks.timing import conclude, measured, report, scratch_jobs
@@ -16,6 +18,7 @@ from tests.lab import browser_page
 from tests.simulated_ranks import simulated_job
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "10000 100000").split()]
+DRAWINGS = 15
 TARGETS = {"stacks": (20, 1000), "diagnose": (30, 2000)}
 
 
@@ -29,15 +32,27 @@ def answers(culprit, size):
     }
 
 
+def time_to_draw(page, path):
+    page.goto("about:blank")
+    began = time.perf_counter()
+    page.goto(path.as_uri())
+    page.wait_for_selector(".hm image", state="attached")
+    page.evaluate("new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)))")
+    return time.perf_counter() - began
+
+
 def draw(path):
+    """In turns with the smallest figure, whose time is that of loading plotly itself."""
+    smallest = path.with_name("four_cells.html")
+    go.Figure(go.Heatmap(z=[[0, 1], [2, 3]])).write_html(smallest)
     with browser_page() as page:
-        began = time.perf_counter()
-        page.goto(path.as_uri())
-        page.wait_for_selector(".hm image", state="attached")
-        took = time.perf_counter() - began
+        pairs = [(time_to_draw(page, smallest), time_to_draw(page, path)) for _ in range(DRAWINGS)]
         assert "culprit" in page.inner_text("body")
+    peer, ours = map(statistics.median, zip(*pairs, strict=True))
+    figure = f"{ours / peer:.2f}× a figure of four cells: {ours:.2f} s against {peer:.2f} s"
+    report("its heatmap in Chromium", figure, "1.3×", ours <= 1.3 * peer)
     size = (len(path.read_bytes()) - len(get_plotlyjs().encode())) / 1e6
-    report("its heatmap in Chromium", f"{took:.2f} s, {size:.2f} MB beside plotly", "2 s, 2 MB", took <= 2 and size < 2)
+    report("that page", f"{ours:.2f} s, {size:.2f} MB beside plotly", "2 s, 2 MB", ours <= 2 and size < 2)
 
 
 def main(verbs):

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
-from dbgext.analysis.differences import heatmap
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.hangs.network import Network
+from dbgext.analysis.heatmap.build import build_grid
 from dbgext.analysis.verdict import judge
 from dbgext.frontends import screen, terminal_console, watch
 from dbgext.frontends.options import (
@@ -129,7 +129,7 @@ class Job:
         group: Annotated[str | None, Option("only this process group, by name or description", "GROUP")] = None,
         output: Annotated[str | os.PathLike[str] | None, Option("also write an HTML page", "FILE")] = None,
     ) -> Heatmap:
-        """Draw ranks against collectives, around the first disagreement."""
+        """Draw ranks against operations, at the place of the fault."""
         if by not in ("mismatch", "lag"):
             raise DbgextError(f"A heatmap cannot be by {by!r}. Choose mismatch or lag.")
         wanted = _optional_ranks(ranks)
@@ -138,10 +138,9 @@ class Job:
         readings.with_recorders(replies)
         look, judgement = evidence.look, _answer(judge(evidence), replies.interrupted)
         shown = sorted(select_ranks(wanted, look.rank, self.name))
-        groups = heatmap.select_groups(look, None if group is None else str(group))
-        centre = next((finding.position for finding in judgement.findings if finding.position), None)
-        grid = heatmap.build_grid(look, shown, groups, set(judgement.culprits), centre, by == "lag")
-        result = Heatmap(grid, judgement.summary, lacking(replies, "communication", len(look.rank)))
+        grid = build_grid(evidence, judgement, shown, None if group is None else str(group), by == "lag")
+        live_job = self.name if self._asker(timeout).is_running else None
+        result = Heatmap(grid, judgement.summary, lacking(replies, "communication", len(look.rank)), live_job)
         if output is not None:
             result.save(output)
         return result

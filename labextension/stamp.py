@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SOURCES = ["src/*", "style/*", "package.json", "package-lock.json", "tsconfig.json", "../dbgext/views/static/console.*"]
+SHARED = [f"../dbgext/views/static/{name}.*" for name in ("console", "heatmap")]
+SOURCES = ["src/*", "style/*", "package.json", "package-lock.json", "tsconfig.json", *SHARED]
 
 if __name__ == "__main__":
     paths = [path for pattern in SOURCES for path in sorted(HERE.glob(pattern))]

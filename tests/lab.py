@@ -47,6 +47,16 @@ def enter(console, line):
     console.get_by_label("pdb command").press("Enter")
 
 
+def click_cell(page, row):
+    """In the first column of the page's heatmap."""
+    page.locator(".js-plotly-plot").first.scroll_into_view_if_needed()
+    across, down = (page.locator(ticks).bounding_box() for ticks in (".nsewdrag >> nth=0", f".ytick text >> nth={row}"))
+    point = across["x"] + 15, down["y"] + down["height"] / 2
+    page.mouse.move(*point, steps=3)
+    expect(page.locator(".hovertext")).to_be_visible()
+    page.mouse.click(*point)
+
+
 def command(page, name, **arguments):
     page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
 

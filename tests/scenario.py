@@ -163,6 +163,7 @@ class Scenario:
         return Some(self, ranks)
 
     def group(self, name, *members):
+        """`tp/0` and `tp/1` are siblings, both described as tp."""
         self._groups[name] = list(members)
         return self.ranks(*members).issue("all_reduce", name)
 
@@ -248,7 +249,11 @@ class Scenario:
     def _communication(self, number, entries, now, last):
         calls = self._ranks[number].calls[: len(entries)]
         groups = [
-            {"name": str(index), "desc": name if index else "default_pg", "members": pack_members(members)}
+            {
+                "name": str(index),
+                "desc": name.partition("/")[0] if index else "default_pg",
+                "members": pack_members(members),
+            }
             | {"backend": self._backend, "created": 0.0}
             | {"issued": sum(call.group == index and call.peer is None for call in calls)}
             for index, (name, members) in enumerate(self._groups.items())

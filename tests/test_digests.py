@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from dbgext.analysis.differences import heatmap
 from dbgext.analysis.hangs.assessment import Assessment
+from dbgext.analysis.heatmap.build import build_grid
 from dbgext.analysis.verdict import Evidence, judge
 from dbgext.protocol import digests
 from dbgext.protocol.replies import Answer, Replies
@@ -90,8 +90,10 @@ def judged(replies):
     return look, judge(Evidence(assessment, look))
 
 
-def cells(look, judgement):
-    return heatmap.build_grid(look, list(range(SIZE)), set(look.group), set(judgement.culprits), None, False).table()
+def cells(replies):
+    look = read_look(replies, is_live=True)
+    evidence = Evidence(Assessment(look, Assessment(look)), look)
+    return build_grid(evidence, judge(evidence), list(range(SIZE)), None, False).table()
 
 
 @pytest.mark.parametrize("fault", ["absent", "many absent", "mismatch", "swap", "device"])
@@ -114,8 +116,8 @@ def test_digests_give_the_verdict_that_detail_gives(seed, fault):
 
 def test_the_heatmap_from_digests_marks_the_same_cells():
     bodies = bodies_with_fault(0, "mismatch")
-    whole = cells(*judged(Replies([Answer(rank, "", 1, body) for rank, body in bodies.items()], world_size=SIZE)))
-    part = cells(*judged(surveyed(bodies)))
+    whole = cells(Replies([Answer(rank, "", 1, body) for rank, body in bodies.items()], world_size=SIZE))
+    part = cells(surveyed(bodies))
     assert (whole["state"] == "mismatched").sum() == 1
     assert whole.merge(part, how="outer").shape == whole.shape
 

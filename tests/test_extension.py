@@ -12,7 +12,17 @@ from playwright.sync_api import expect
 
 import dbgext
 from tests.harness import ROOT, TESTS, cli, jobs_in, wait_for
-from tests.lab import Lab, browser_page, collect_errors, command, enter, reload_with, screenshot, wait_for_kernel
+from tests.lab import (
+    Lab,
+    browser_page,
+    click_cell,
+    collect_errors,
+    command,
+    enter,
+    reload_with,
+    screenshot,
+    wait_for_kernel,
+)
 
 pytestmark = pytest.mark.browser
 
@@ -90,6 +100,13 @@ def test_from_the_panel_to_a_rank_to_its_console_and_to_evidence_that_stays(jobs
     for name, shows in [("Stacks", ".branch.odd"), ("Heatmap", ".jp-RenderedPlotly")]:
         button(job, name).click()
         expect(page.locator(f".jp-OutputArea {shows}")).to_be_visible()
+    click_cell(page, row=1)
+    card = page.get_by_role("dialog", name="Rank 1")
+    expect(card).to_contain_text("dist.all_reduce(metric")
+    screenshot(page, "card")
+    button(card, "Open pdb on rank 1").click()
+    expect(page.locator(".dbgext-console-tab .dbgext-locals")).to_contain_text("'reduce'")
+    page.locator(".lm-TabBar-tab", has_text="pdb 1: train").locator(".lm-TabBar-tabCloseIcon").click()
     page.keyboard.press("Control+Shift+C")
     page.keyboard.type("Diagnose the Job")
     expect(page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text("Diagnose the Job")

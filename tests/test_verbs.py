@@ -107,7 +107,7 @@ def test_collectives_are_aligned_across_groups(hung, shell):
 def test_one_cell_of_the_heatmap_stands_out(hung, shell, tmp_path):
     heatmap = shell.value(f"%dist_heatmap --output {tmp_path}/map.html")
     assert heatmap.df.query("state == 'mismatched'")[["rank", "seq"]].to_numpy().tolist() == [[2, 7]]
-    hover = heatmap.figure.data[0].hovertext[2][-1]
+    (hover,) = (text for text in heatmap.figure.data[0].hovertext[2] if "mismatched" in text)
     assert re.search("this rank: broadcast.*majority: all_reduce", hover)
     assert not re.search(r"<script[^>]+src=", (tmp_path / "map.html").read_text()[:2000])
     assert set(shell.value("%dist_heatmap --group pair --ranks 1-2").df["group"]) == {"pair"}

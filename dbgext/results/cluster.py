@@ -16,7 +16,7 @@ from dbgext.protocol.text import one_line
 from dbgext.results.base import Result, Table
 from dbgext.tables.network import setup_table
 from dbgext.views import network as view
-from dbgext.views.heatmap import plotly_bundle
+from dbgext.views.figures import plotly_bundle
 from dbgext.views.terminal import Block
 
 if TYPE_CHECKING:

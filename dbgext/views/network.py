@@ -10,7 +10,7 @@ from dbgext.tables.rows import (
     rows,
 )
 from dbgext.views import terminal
-from dbgext.views.heatmap import plotly_text
+from dbgext.views.figures import THEME, inked, plotly_text, stepped_scale, title_of
 from dbgext.views.terminal import Block
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 STORE = "the store"
 _MOST_HOSTS = 32
-_STYLES = {"": "#ffffff", "ok": "#cfe3f0", "some": "#f0e442", "cut": "#d55e00"}
+_STYLES = {"": "rgba(0,0,0,0)", "ok": "#cfe3f0", "some": "#f0e442", "cut": "#d55e00"}
 
 
 class Cell(NamedTuple):
@@ -115,43 +115,30 @@ def as_figure(network: Network, is_whole: bool) -> "Figure":
         "z": [[states.index(cell.state) for cell in row] for row in grid],
         "text": [[plotly_text(cell.label) for cell in row] for row in grid],
         "hovertext": [["<br>".join(map(plotly_text, cell.details)) for cell in row] for row in grid],
-        "colorscale": [
-            [(index + edge) / len(states), colour] for index, colour in enumerate(_STYLES.values()) for edge in (0, 1)
-        ],
         "texttemplate": "%{text}",
         "hoverinfo": "text",
-        "zmin": -0.5,
-        "zmax": len(states) - 0.5,
-        "showscale": False,
         "xgap": 2,
         "ygap": 2,
     }
 
     def axis(title: str, labels: list[str]) -> dict[str, object]:
-        ticks: dict[str, object] = {"tickvals": list(range(len(labels))), "ticktext": list(map(plotly_text, labels))}
+        ticks: dict[str, object] = {
+            "tickvals": list(range(len(labels))),
+            "ticktext": [inked(plotly_text(label)) for label in labels],
+        }
         return ticks | {
-            "title": {"text": title, "standoff": 12},
+            "title": {"text": inked(title), "standoff": 12},
             "automargin": True,
             "showgrid": False,
             "zeroline": False,
         }
 
-    notes = "".join(f"<br>{plotly_text(line)}" for line in details(network)[:3])
+    title = [f"<b>{plotly_text(headline(network, is_whole))}</b>", *map(plotly_text, details(network)[:3])]
     layout = {
-        "template": "none",
-        "title": {
-            "text": f"<b>{plotly_text(headline(network, is_whole))}</b>{notes}",
-            "font": {"size": 13},
-            "x": 0.01,
-            "y": 1,
-            "yanchor": "top",
-            "pad": {"t": 24},
-        },
+        "title": title_of(title, size=13),
         "xaxis": axis("to", [*hosts, STORE]),
         "yaxis": axis("from", hosts) | {"autorange": "reversed"},
         "height": 210 + 30 * len(hosts),
         "margin": {"t": 110},
-        "paper_bgcolor": "#fff",
-        "plot_bgcolor": "#fff",
     }
-    return go.Figure({"data": [heatmap], "layout": layout})
+    return go.Figure({"data": [heatmap | stepped_scale(list(_STYLES.values()))], "layout": THEME | layout})

@@ -3,6 +3,7 @@ import { ICommandPalette, Notification } from "@jupyterlab/apputils";
 import { ILauncher } from "@jupyterlab/launcher";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { IStatusBar } from "@jupyterlab/statusbar";
+import { showStacksOnClick } from "../../dbgext/views/static/heatmap.js";
 import { acceptPins } from "./cells";
 import { addCommands } from "./commands";
 import { Feed } from "./feed";
@@ -53,6 +54,10 @@ const plugin: JupyterFrontEndPlugin<void> = {
     statusBar?.registerStatusItem("dbgext:status", { item, align: "left", rank: 10 });
     notifyOfHangs(app, watches);
     acceptPins(notebooks);
+    showStacksOnClick(document.body, (job: string, rank: number) => ({
+      [`Open pdb on rank ${rank}`]: () => app.commands.execute("dbgext:console", { job, rank }),
+      "Its stack now": () => app.commands.execute("dbgext:stacks", { job, rank }),
+    }));
   },
 };
 
