@@ -17,7 +17,9 @@ export function sightings(feed: Feed, views: Views): Sighting[] {
     return states.map((state) => ({ job: job.name, state, freshness: feed.freshness }));
   });
   const shown = views.all.map(({ job, state, freshness }) => ({ job, state: state.job_state as string, freshness }));
-  return [...listed, ...shown.filter((sighting) => sighting.state)];
+  // "watched" says less than the panel's verdict, where there is one.
+  const isListed = (job: string) => feed.freshness.isLive && listed.some((sighting) => sighting.job === job);
+  return [...listed, ...shown.filter(({ job, state }) => state && !(state === "watched" && isListed(job)))];
 }
 
 export function announceEnds(feed: Feed, views: Views, notices: Notices): void {
