@@ -6,6 +6,7 @@ import type { Kernel } from "@jupyterlab/services";
 import { Signal } from "@lumino/signaling";
 import { type Beat, Freshness } from "../../dbgext/views/static/freshness.js";
 import { Channel, CONNECTION_LOST, hasGone, reconnectIfLost, SIGN_OF_LIFE } from "./kernel";
+import { findSubshell } from "./subshell";
 
 const VERSION = 1;
 const MOST_KEPT = 4;
@@ -124,22 +125,21 @@ export class Feed {
     const channel: Channel<Update> = new Channel<Update>(kernel, (update) => this.take(update), reopen);
     this.channel = channel;
     this.hasBeats = false;
-    this.show(kernel.status === "busy" && !kernel.supportsSubshells ? "busy" : "connecting");
     try {
+      const mustWait = (await findSubshell(kernel)) === null && kernel.status === "busy";
+      if (this.channel !== channel) return;
+      if (mustWait) this.show("busy");
       await channel.open("dbgext.jobs", {});
       channel.send({ visible: this.isVisible });
     } catch (error) {
-      this.show("failed", (error as Error).message);
+      if (this.channel === channel) this.show("failed", (error as Error).message);
     }
   }
 
   private take(update: Update): void {
     this.hasBeats ||= update.beat !== undefined;
     if (update.beat) {
-      // Beats are about the listing of this channel, which may not have come yet.
-      if (this.phase === "ready" && !this.problem) this.freshness.hear(update.beat);
-      else if (this.phase === "connecting" && !this.jobs.length) this.freshness.hear(update.beat);
-      else if (this.phase === "connecting") this.freshness.expect();
+      this.hear(update.beat);
     } else if (update.ping) {
       this.channel?.send({});
     } else if (update.version !== VERSION) {
@@ -149,6 +149,13 @@ export class Feed {
     } else {
       this.list(update);
     }
+  }
+
+  /** Until this channel's first listing, a beat says nothing of the jobs on show, unless that listing is overdue. */
+  private hear(beat: Beat): void {
+    if (this.problem) return;
+    if (this.phase === "ready" || beat.age > beat.overdue_at) this.freshness.hear(beat);
+    else this.freshness.expect();
   }
 
   /** A kernel lists only the ends that it saw itself, so those that another saw are kept here. */

@@ -36,16 +36,11 @@ export class Notices {
     this.ended.delete(job);
   }
 
-  reportLostWatch(job: string, notebook: NotebookPanel): void {
-    this.withdrawHang(job);
-    this.warn(job, "no longer watched here, since the kernel has gone.", notebook);
-  }
-
   warn(job: string, text: string, notebook: NotebookPanel): void {
     Notification.warning(`${job}: ${text}`, this.standing(notebook));
   }
 
-  private withdrawHang(job: string): void {
+  withdrawHang(job: string): void {
     const id = this.hangs.get(job);
     if (id) Notification.dismiss(id); // With no id, it would dismiss everyone's.
     this.hangs.delete(job);

@@ -29,6 +29,7 @@ class ViewOutput extends Widget implements IRenderMime.IRenderer {
   private view: RemoteView | null = null;
   private erase: Erase | null = null;
   private isDrawn = false;
+  private jobState: unknown;
 
   constructor(
     private notebook: NotebookPanel,
@@ -67,9 +68,14 @@ class ViewOutput extends Widget implements IRenderMime.IRenderer {
       this.node.replaceChildren();
       this.erase = draw(view, this.node, this.views, this.rerun);
       this.isDrawn = true;
-    } else if (view.ending === "gone") {
-      this.keepStill();
+    } else if (view.ending === "gone" || (view.state.job_state !== this.jobState && this.showsEvidence(view))) {
+      this.keepStill(); // This also marks the notebook as changed, so that it is saved in time.
     }
+    this.jobState = view.state.job_state;
+  }
+
+  private showsEvidence(view: RemoteView): boolean {
+    return ["hung", "ended", "lost"].includes(view.state.job_state as string);
   }
 
   /** Until the kernel has answered, and for good if it has no such view. */

@@ -22,7 +22,7 @@ interface Update {
 
 type Listener = (message?: JSONObject) => void;
 
-const GONE = "The kernel has gone since, so this view has ended.";
+const GONE = "The kernel has gone, so this view has ended.";
 const CONSOLE_GONE = "The kernel has gone, so this console has ended and the rank resumes.";
 
 export class RemoteView {

@@ -2,19 +2,24 @@
 
 import { element } from "./dom";
 
+const ONLY_WHEN_LIVE = [
+  ".dbgext-halt, .dbgext-age, .dbgext-prompt, .dbgext-bar label",
+  ".dbgext-toolbar button, button[data-action], [role=tab][aria-selected=false]",
+].join();
+
 /** `node` holds the view and its styles. `date` is that of its data. */
 export function still(node: HTMLElement, date: number | null): { "text/html": string; "text/plain": string } {
-  const caption = `Not live. This is its last state, from ${new Date(date ?? Date.now()).toLocaleString()}.`;
+  const caption = `This is the last state of a live view, from ${new Date(date ?? Date.now()).toLocaleString()}.`;
   const copy = node.cloneNode(true) as HTMLElement;
-  const inputs = node.querySelectorAll("input");
-  for (const [index, input] of copy.querySelectorAll("input").entries()) {
-    input.defaultValue = inputs[index]?.value ?? "";
-  }
-  for (const each of copy.querySelectorAll(".dbgext-halt, .dbgext-age"))
-    each.replaceWith(element("span", "dbgext-age"));
-  for (const each of copy.querySelectorAll("button, input, textarea")) each.setAttribute("disabled", "");
-  for (const each of copy.querySelectorAll<HTMLElement>("[data-live]")) each.dataset.live = "false";
-  const text = [...copy.querySelectorAll(".banner, .headline, .dbgext-transcript")].map((each) => each.textContent);
-  const html = element("div", "dbgext-still", element("p", "dbgext-caption", caption), ...copy.childNodes).outerHTML;
+  const all = (selector: string) => [...copy.querySelectorAll<HTMLElement>(selector)];
+  for (const each of all(ONLY_WHEN_LIVE)) each.remove();
+  for (const each of all("input")) each.replaceWith((each as HTMLInputElement).value);
+  for (const each of all("button")) each.setAttribute("disabled", "");
+  for (const each of all("[data-live]")) each.dataset.live = "false";
+  // An untrusted notebook loses the styles, and the attributes that grey it out.
+  for (const each of all(".banner")) each.className = "banner";
+  for (const each of all(".dbgext-bar > *, .axis > *")) each.after(" ");
+  const text = all(".banner, .headline, .dbgext-transcript").map((each) => each.textContent);
+  const html = element("div", "", element("p", "", caption), ...copy.childNodes).outerHTML;
   return { "text/html": html, "text/plain": [caption, ...text].join("\n") };
 }

@@ -33,12 +33,18 @@ export function followWatches(views: Views, notices: Notices): void {
     if (standing) notices.report(view.job, standing, view.notebook);
   }
 
+  /** A watch outlives its notebook's tab, but not its kernel. */
+  function loseSight({ job, notebook }: RemoteView): void {
+    notices.withdrawHang(job);
+    if (!notebook.isDisposed) notices.warn(job, "no longer watched, since the kernel has gone.", notebook);
+  }
+
   views.changed.connect((_, view) => {
     if (view.address.kind !== "watch" || !view.isKnown) return;
     const events = view.state.notices as unknown as Numbered[];
     const [earlier, latest] = [heard.get(view), events.at(-1)?.number ?? 0];
-    if (view.ending) {
-      if (heard.delete(view) && events.at(-1)?.kind !== "stopped") notices.reportLostWatch(view.job, view.notebook);
+    if (view.ending || view.notebook.isDisposed) {
+      if (heard.delete(view) && events.at(-1)?.kind !== "stopped") loseSight(view);
     } else if (earlier !== latest) {
       heard.set(view, latest);
       if (earlier === undefined) catchUp(view, events);

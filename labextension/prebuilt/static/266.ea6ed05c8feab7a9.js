@@ -71,6 +71,7 @@ div.dbgext-halt > button {
 /* A view marks the parts that hold data. Those in which colour is evidence keep a trace of it. */
 [data-live="false"] [data-fades] { filter: grayscale(1); opacity: 0.8; }
 [data-live="false"] [data-fades="partly"] { filter: grayscale(0.6); }
+[data-live="false"] [data-fades] [data-fades] { filter: none; opacity: 1; }
 [data-live="false"] [data-fades] .banner { background: #8882; border-color: #888; }
 `,""]),a.d(t,{},{A:i})},141(e,t,a){var o=a(601),r=a.n(o),n=a(314),i=(a.n(n))()(r());i.push([e.id,`:root { --dbgext-click-hint: inline; }
 .dbgext-rank-card {
@@ -264,8 +265,7 @@ div.dbgext-halt > button {
 .dbgext-watch td.whole:first-child {
   white-space: nowrap;
 }
-.dbgext-output[data-ended] :is(.dbgext-bar, .dbgext-toolbar, [role="tablist"]) :is(button, input),
-.dbgext-still :is(.dbgext-bar, .dbgext-toolbar) button {
+.dbgext-output[data-ended] :is(.dbgext-bar, .dbgext-toolbar, [role="tablist"]) :is(button, input) {
   opacity: 0.45;
   pointer-events: none;
 }
