@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import dbgext
+from dbgext.analysis.heatmap import build
 from dbgext.sources import survey
 from tests.answers import ZOO
 from tests.draws import some_of
@@ -128,6 +129,16 @@ def test_a_rank_does_not_owe_the_group_that_it_is_making():
     table = replayed("faults/new_group_as_non_member", at=SETTLED_S).heatmap().df
     own = table[(table["rank"] == 3) & (table["op"] == "new_group")]
     assert sorted(own["state"]) == ["mismatched", "missing"]
+
+
+def test_ranks_that_get_no_row_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_MOST_ROWS", 3)
+    monkeypatch.setattr(build, "_KEPT_COMMON_ROWS", 1)
+    own = {rank: [Call(0, "all_reduce")] * (1 + rank % 12) for rank in range(36)}
+    heatmap = dbgext.connect(write(tmp_path, Run([list(own)], own).dumps(ahead=12))).heatmap()
+    assert heatmap.df["rank"].nunique() == 36
+    assert len(heatmap.figure.data[0].z) == 3
+    assert "not drawn" in heatmap.figure.layout.title.text
 
 
 def test_a_rank_that_was_asked_earlier_owes_nothing(tmp_path):

@@ -16,20 +16,20 @@ from dbgext.views.terminal import Block
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+_NO_ROOM = "not drawn, for lack of room. --ranks chooses the rows"
+
 
 class Heatmap(Result):
     def __init__(self, grid: Grid, title: str, failures: Failures, live_job: str | None = None) -> None:
         undrawn = grid.undrawn
-        super().__init__(
-            failures, {"too many kinds of rows to draw. Name ranks with --ranks": undrawn} if undrawn else {}
-        )
+        super().__init__(failures, {_NO_ROOM: undrawn} if undrawn else {})
         self._grid, self._title, self._live_job = grid, title, live_job
         self._saved_as = ""
 
     @cached_property
     def figure(self) -> "Figure":
         """The plotly figure."""
-        return figure.as_figure(self._grid, self._title, self._live_job)
+        return figure.as_figure(self._grid, self._title, self._live_job, self._remarks())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page that needs no network."""
@@ -39,8 +39,9 @@ class Heatmap(Result):
         remarks = markup.styled(markup.render("remarks", remarks=self._remarks()))
         style, script = markup.asset("heatmap.css"), markup.asset("heatmap.js")
         page = markup.render("heatmap_page", style=style, script=script, remarks=remarks)
+        bare = figure.as_figure(self._grid, self._title, None, [])
         # Not through the template, which would clean megabytes of plotly's own script.
-        drawn = self.figure.to_html(include_plotlyjs=True, full_html=False, config=figures.PLOTLY_CONFIG)
+        drawn = bare.to_html(include_plotlyjs=True, full_html=False, config=figures.PLOTLY_CONFIG)
         return page.replace("<!-- figure -->", drawn, 1)
 
     def clickable_html(self) -> str:

@@ -156,7 +156,7 @@ class Layout:
         if operation.kind == "creation":
             name, members = operation.creation.name, format_ranks(operation.creation.members, most=4)
             # Calls for the same members do not meet if the ranks count them differently, so the name is part of it.
-            return f"{name.removeprefix(SPLIT)} [{members}]", "split_group" if name.startswith(SPLIT) else "new_group"
+            return f"{name} [{members}]", "split_group" if name.startswith(SPLIT) else "new_group"
         return _NAMES_BY_KIND.get(operation.kind)
 
     def _debtors(self, operation: Operation) -> set[int]:

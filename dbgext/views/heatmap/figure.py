@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 _TITLE_WIDTH = 100
 _LONGEST_GROUP = 48
 _LABEL_DEGREES = 60
+_LETTER_PX = 8
+_KEYS_IN_A_LINE = 6
+_MOST_REMARKS = 3
+_LONGEST_REMARK = 140
 _MOST_FRAMES = 40
 _FEWEST_SLOTS = 10  # A few columns do not stretch over the whole width.
 _MOST_TALL_ROWS = 12
@@ -25,30 +29,30 @@ _MOST_TALL_ROWS = 12
 _CLICK_HINT = '<span style="display:var(--dbgext-click-hint,none)">Click a cell for the stack of its rank. </span>'
 
 
-def as_figure(grid: Grid, title: str, live_job: str | None) -> "Figure":
+def as_figure(grid: Grid, title: str, live_job: str | None, remarks: list[str]) -> "Figure":
     import plotly.graph_objects as go
 
-    cells = {"type": "heatmap", "hovertext": _hover(grid), "hoverinfo": "text", "xgap": 2, "ygap": 2}
-    traces = [cells | _lag_cells(grid)] if grid.is_by_lag else [cells | _stage_cells(grid), *_legend(grid)]
+    cells: dict[str, object] = {"type": "heatmap", "hovertext": _hover(grid), "hoverinfo": "text", "xgap": 2, "ygap": 2}
+    cells |= _lag_cells(grid) if grid.is_by_lag else _stage_cells(grid)
     title_lines = [plotly_text(line) for line in textwrap.wrap(one_line(title.replace("`", ""), 400), _TITLE_WIDTH)]
     caption = _CLICK_HINT + styles.DISTANCES * styles.has_distances(grid)
-    title_lines.append(f'<span style="font-size:11px">{caption}</span>')
-    top = 62 + 19 * len(title_lines)
+    told = [plotly_text(one_line(remark, _LONGEST_REMARK)) for remark in remarks[:_MOST_REMARKS]]
+    title_lines += [f'<span style="font-size:12px">{line}</span>' for line in [*told, *_legend(grid), caption]]
+    top = 24 + 19 * len(title_lines)
+    left = 50 + _LETTER_PX * max((len(styles.row_label(row)) for row in grid.rows), default=0)
     bottom, right = _room_for_labels(grid.columns)
     row_height = 28 if len(grid.rows) <= _MOST_TALL_ROWS else 20
     slots = max(len(grid.columns), _FEWEST_SLOTS)
     layout = {
         "title": figures.title_of(title_lines, size=14),
         "height": top + max(len(grid.rows), 2) * row_height + bottom,
-        "margin": {"t": top, "b": bottom, "l": 100, "r": right},
+        "margin": {"t": top, "b": bottom, "l": left, "r": right},
         "xaxis": _axis(list(map(_column_label, grid.columns)), -0.55, slots - 0.45) | {"tickangle": _LABEL_DEGREES},
         "yaxis": _axis(list(map(_row_label, grid.rows)), len(grid.rows) - 0.45, -0.55) | {"title": {"text": "rank"}},
-        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "itemclick": False, "itemdoubleclick": False},
-        "showlegend": not grid.is_by_lag,
         "shapes": _outlines(grid),
         "meta": {"dbgext": {"job": live_job, "rows": list(map(_on_click, grid.rows))}},
     }
-    return go.Figure({"data": traces, "layout": figures.THEME | layout})
+    return go.Figure({"data": [cells], "layout": figures.THEME | layout})
 
 
 def _axis(labels: list[str], start: float, end: float) -> dict[str, object]:
@@ -70,7 +74,7 @@ def _column_label(column: Column) -> str:
 
 def _room_for_labels(columns: list[Column]) -> tuple[int, int]:
     """In pixels, below and to the right. plotly would find it too, but by drawing the figure twice."""
-    widths = (max(8 * len(each.call), 7 * min(len(each.group), _LONGEST_GROUP) + 36) for each in columns)
+    widths = (max(_LETTER_PX * len(each.call), 7 * min(len(each.group), _LONGEST_GROUP) + 36) for each in columns)
     longest, angle = max(widths, default=0), math.radians(_LABEL_DEGREES)
     return 30 + round(longest * math.sin(angle)), 10 + round(longest * math.cos(angle))
 
@@ -124,18 +128,11 @@ def _sign(style: styles.Style) -> str:
     return style.sign if style.stage in ("completed", "no part") else inked(style.sign)
 
 
-def _legend(grid: Grid) -> list[dict[str, object]]:
-    return [
-        {
-            "type": "scatter",
-            "x": [None],
-            "y": [None],
-            "mode": "markers",
-            "name": inked(f"{style.sign} {style.meaning}"),
-            "marker": {"symbol": "square", "size": 13, "color": style.colour},
-        }
-        for style in styles.legend(grid)
-    ]
+def _legend(grid: Grid) -> list[str]:
+    """As lines of the title. One of plotly's own needs a trace for each entry, and a sixth more time to draw."""
+    keys = [f"{inked('██', style.colour)} {style.sign} {style.meaning}" for style in styles.legend(grid)]
+    starts = [] if grid.is_by_lag else range(0, len(keys), _KEYS_IN_A_LINE)
+    return ["\N{EM SPACE}".join(keys[start : start + _KEYS_IN_A_LINE]) for start in starts]
 
 
 def _lag_cells(grid: Grid) -> dict[str, object]:
