@@ -116,9 +116,10 @@ def states_of_frames(jobs):
     for name, ended in (("ended", {"time": 1.0, "status": 0, "exception": None}), ("unreachable", None)):
         Registry(jobs.registry).note(Process(name, "", "", "0", "far", 1, 0, 1, exit=ended))
     start_sleeper(jobs, "live")
+    heatmaps = hung.job.heatmap(), hung.job.heatmap(group="pair"), dumps.heatmap()
     return {
         "ranks": {state for job in [*asked, dumps] for state in job.ranks().df["state"]},
-        "heatmap": {state for job in (hung.job, dumps) for state in job.heatmap().df["state"]},
+        "heatmap": {state for heatmap in heatmaps for state in heatmap.df["state"]},
         "jobs": set(dbgext.jobs(ended=True).df["state"]),
         "diagnose": {job.diagnose().state for job in asked},
     }

@@ -92,12 +92,14 @@ def _bands(filled: list[Filled], roles: list[str]) -> list[list[int]]:
 
 
 def _looks(filled: list[Filled], count: int) -> Ints:
-    """By rank and column, a number for how the cell is drawn."""
+    """For each rank, numbers that are equal if it may share a row with another."""
     if lags := [each.lags for each in filled if each.lags is not None]:
         known = np.nan_to_num(np.column_stack(lags))
         return np.round(known / max(known.max(), 1e-3) * _LAG_LEVELS).astype(np.int64)
-    states = np.array([each.states for each in filled], np.int64).reshape(len(filled), count).T
-    return np.where(states == Cell.OVERWRITTEN, int(Cell.COMPLETED), states)
+    states = [np.where(each.states == Cell.OVERWRITTEN, int(Cell.COMPLETED), each.states) for each in filled]
+    # Ranks at the very numbers of the fault are closer to it than those who are only lined up with them.
+    is_at_its_number = [np.isin(each.seqs, each.seqs[each.at_fault]) for each in filled]
+    return np.array([*states, *is_at_its_number], np.int64).reshape(2 * len(filled), count).T
 
 
 def _row(
