@@ -14,8 +14,11 @@ from dbgext.frontends import screen, terminal_console, watch
 from dbgext.frontends.options import (
     DurationOption,
     Option,
+    OutputOption,
     RanksOption,
+    ReportOption,
     TimeoutOption,
+    TraceOption,
     keyword_arguments,
     seconds,
     verb,
@@ -33,7 +36,6 @@ from dbgext.protocol.limits import checked_duration, checked_rate
 from dbgext.protocol.ranksets import Ranks, parse_ranks, select_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import one_line
-from dbgext.results import report
 from dbgext.results.base import Result, Table
 from dbgext.results.cluster import Reachability, StoreContents, settings_result
 from dbgext.results.collectives import Collectives, raw_result
@@ -46,7 +48,7 @@ from dbgext.results.samples import Samples
 from dbgext.results.saved import Saved
 from dbgext.results.stacks import Stacks
 from dbgext.results.values import Transcript, values_result
-from dbgext.results.verdict import Verdict
+from dbgext.results.verdict import REPORT_FORMATS, Verdict, write_report
 from dbgext.sources.base import Source
 from dbgext.sources.discovery import Target, open_target
 from dbgext.sources.snapshot import SnapshotSource
@@ -127,11 +129,13 @@ class Job:
         *,
         by: Annotated[str, Option("what the colour shows", choices=("mismatch", "lag"))] = "mismatch",
         group: Annotated[str | None, Option("only this process group, by name or description", "GROUP")] = None,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write an HTML page", "FILE")] = None,
+        output: OutputOption = None,
     ) -> Heatmap:
         """Draw ranks against collectives, around the first disagreement."""
         if by not in ("mismatch", "lag"):
             raise DbgextError(f"A heatmap cannot be by {by!r}. Choose mismatch or lag.")
+        if output is not None:
+            Heatmap.formats.choose(output)
         wanted = _optional_ranks(ranks)
         # All ranks are asked: the majority and the verdict do not depend on which rows are drawn.
         evidence, replies = diagnosis.gather(self._asker(timeout), None, with_reason=False)
@@ -152,11 +156,11 @@ class Job:
         ranks: RanksOption = None,
         timeout: TimeoutOption = None,
         *,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write a report: .html or .md", "FILE")] = None,
+        output: ReportOption = None,
     ) -> Verdict:
         """Say whether the job is hung, slow or healthy, and name the rank, the cause and the line."""
         if output is not None:
-            report.check_name(output)
+            REPORT_FORMATS.choose(output)
         wanted = _optional_ranks(ranks)
         evidence, replies = diagnosis.gather(self._asker(timeout), wanted)
         judgement = _answer(judge(evidence), replies.interrupted)
@@ -166,7 +170,7 @@ class Job:
         judgement.findings += plugins.extra_findings(self, Verdict(judgement, missing))
         verdict = Verdict(judgement, missing)
         if output is not None:
-            report.write(output, self.name, verdict, self._report_sections(verdict, ranks, timeout))
+            write_report(output, self.name, verdict, lambda: self._report_sections(verdict, ranks, timeout))
         return verdict
 
     @verb
@@ -180,10 +184,12 @@ class Job:
         memory: Annotated[bool, Option("record allocations")] = False,
         stacks: Annotated[bool, Option("record Python calls, which slows the job most")] = False,
         all_steps: Annotated[bool, Option("count the kernels of a trace's last ProfilerStep too")] = False,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write the merged trace", "FILE")] = None,
+        output: TraceOption = None,
         perfetto_url: Annotated[str | None, Option("the Perfetto UI that the button opens", "URL")] = None,
     ) -> Profile:
         """Run torch's profiler on the ranks at the same time, or read trace files, and compare the ranks."""
+        if output is not None:
+            Profile.formats.choose(output)
         address = perfetto_address(perfetto_url)
         query = handlers.PROFILE(
             {"duration": checked_duration(duration), "shapes": shapes, "memory": memory, "stacks": stacks}
@@ -206,9 +212,11 @@ class Job:
         native: Annotated[bool, Option("C++ frames too, which pauses the rank for each sample")] = False,
         all_threads: Annotated[bool, Option("draw every thread, not only the main one")] = False,
         slow: Annotated[Ranks | None, Option("compare these with the rest (default: who waits least)", "RANKS")] = None,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write an HTML page", "FILE")] = None,
+        output: OutputOption = None,
     ) -> Samples:
         """Sample the ranks' stacks with py-spy, and draw the slow ranks against the rest."""
+        if output is not None:
+            Samples.formats.choose(output)
         per_second = (20 if native else 100) if rate is None else checked_rate(rate)
         query = handlers.SAMPLE({"duration": checked_duration(duration), "rate": per_second, "native": native})
         chosen = _optional_ranks(slow)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
@@ -63,3 +64,10 @@ VIA = Option("reach the whole job through this one rank, such as the near end of
 RanksOption = Annotated[Ranks | None, Option("only these ranks, like 0-3,7", "RANKS")]
 DurationOption = Annotated[float, Option("seconds to measure for (default: 3, at most 60)", "S", checked_duration)]
 TimeoutOption = Annotated[float | None, Option("seconds for each rank to answer (default: 10)", "S", seconds)]
+_File = str | os.PathLike[str] | None
+OutputOption = Annotated[_File, Option("also write a page (.html, .md, .txt) or the data (.json, .csv)", "FILE")]
+ReportOption = Annotated[_File, Option("also write a report (.html, .md, .txt) or the verdict (.json, .csv)", "FILE")]
+TraceOption = Annotated[
+    _File,
+    Option("also write the merged trace (.json, .json.gz), a report (.html, .md, .txt) or the events (.csv)", "FILE"),
+]

@@ -24,8 +24,8 @@ from dbgext.protocol.redaction import REDACTED, redact
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.secret import load_secret, state_folder
 from dbgext.protocol.version import __version__
-from dbgext.results.base import write_file
-from dbgext.results.saved import Saved, SavedPart
+from dbgext.results.files import write_file
+from dbgext.results.saved import SNAPSHOT_FORMATS, Saved, SavedPart
 from dbgext.sources import snapshot_file
 from dbgext.sources.base import replies_to
 from dbgext.sources.checking import checked
@@ -98,6 +98,7 @@ class _Keeper(Asker):
 
 
 def save(path: str | os.PathLike[str], ask: Asker, ranks: list[int] | None, with_locals: bool) -> Saved:
+    SNAPSHOT_FORMATS.choose(path)
     record, source = _Keeper(ask), ask.source
     if source.is_live:  # A proven fault needs no second look, but a reader may.
         record(handlers.LOOK({"last": diagnosis.ENTRIES}), ranks)

@@ -2,16 +2,13 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from rich.console import Group
 
-from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.failures import Code, Failures
 from dbgext.views import common, markup, terminal
 from dbgext.views.terminal import Block
@@ -106,23 +103,3 @@ def plain(value: object) -> object:
     return (
         value if isinstance(value, (str, int)) else value.isoformat() if isinstance(value, pd.Timestamp) else str(value)
     )
-
-
-def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
-    """All of it or nothing: a failure leaves an earlier file as it was."""
-    target = Path(path).expanduser()
-    draft = target.parent / f".{target.name}.{os.urandom(4).hex()}"
-    try:
-        if target.exists() and not target.is_file():
-            target.write_bytes(content)  # Such as /dev/stdout.
-        else:
-            draft.write_bytes(content)
-            draft.replace(target)
-    except OSError as error:
-        raise DbgextError(
-            f"Cannot write {target}: {error.strerror}. Choose a file in a folder that you can write."
-        ) from None
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
-    return target

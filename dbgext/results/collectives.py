@@ -13,7 +13,7 @@ from dbgext.views import collectives as view
 from dbgext.views.terminal import Block
 
 _RAW_ROWS = 20
-_SUMMARISED = "only a digest was read, and .df has few of its entries. Name ranks with --ranks for all"
+_SUMMARISED = "only a digest was read, with few of its entries. Name ranks with --ranks for all"
 _NOWHERE = Frame("", "", 0)
 
 

@@ -1,6 +1,5 @@
 """The result of `heatmap`."""
 
-import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,32 +7,37 @@ import pandas as pd
 
 from dbgext.analysis.differences.heatmap import Grid
 from dbgext.protocol.failures import Failures
-from dbgext.results.base import Result, write_file
+from dbgext.results.files import OF_ANY_RESULT, Format, Formats
+from dbgext.results.report import Savable
+from dbgext.views import common, heatmap_table, markup
 from dbgext.views import heatmap as view
-from dbgext.views import heatmap_table, markup
 from dbgext.views.terminal import Block
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
-class Heatmap(Result):
+class Heatmap(Savable):
+    formats = Formats("heatmap", OF_ANY_RESULT, otherwise=Format.HTML)
+
     def __init__(self, grid: Grid, title: str, failures: Failures) -> None:
         super().__init__(failures)
         self._grid, self._title = grid, title
-        self._saved_as = ""
 
     @cached_property
     def figure(self) -> "Figure":
         """The plotly figure."""
         return view.as_figure(self._grid, self._title)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML page that needs no network."""
+    def _content(self, kind: Format) -> bytes:
+        return self._html_page().encode() if kind == Format.HTML else super()._content(kind)
+
+    def _html_page(self) -> str:
+        """One page that needs no network."""
         page = self.figure.to_html(include_plotlyjs=True, config=view.PLOTLY_CONFIG)
         remarks = markup.styled(markup.render("remarks", remarks=self._remarks()))
         before, end, after = page.rpartition("</body>")
-        self._saved_as = str(write_file(path, f"{before}{remarks}{end}{after}".encode()))
+        return f"{before}{remarks}{end}{after}"
 
     def clickable_html(self) -> str:
         return heatmap_table.as_html(self._grid, "", is_clickable=True) + markup.render(
@@ -53,7 +57,7 @@ class Heatmap(Result):
         return self._grid.table()
 
     def _blocks(self) -> list[Block]:
-        return [*view.as_blocks(self._grid, self._title), self._saved_as and f"Wrote {self._saved_as}"]
+        return [*view.as_blocks(self._grid, self._title), common.wrote(self._saved_as)]
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
         # Front ends that cannot draw plotly fall back on the table.

@@ -14,11 +14,13 @@ from dbgext.analysis.speed.hot_lines import least_waiting
 from dbgext.analysis.speed.recording import Recording
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks, select_ranks
-from dbgext.results.base import Result, Table, plain, write_file
+from dbgext.results import report
+from dbgext.results.base import Table, plain
+from dbgext.results.files import OF_ANY_RESULT, Format, Formats
 from dbgext.views import common, terminal, timeline
 from dbgext.views import profile as view
 from dbgext.views.merged_trace import merge
-from dbgext.views.surroundings import in_kernel
+from dbgext.views.surroundings import in_kernel, on_screen
 from dbgext.views.terminal import Block
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 PERFETTO_VARIABLE = "DBGEXT_PERFETTO_URL"
 _PUBLIC_PERFETTO = "https://ui.perfetto.dev"
 _EVENT_COLUMNS = ["name", "category", "kind", "on_device", "process", "thread", "start_us", "duration_us", "step"]
+_TRACE_FORMATS = {".json": Format.TRACE, ".json.gz": Format.GZIPPED_TRACE, ".gz": Format.GZIPPED_TRACE}
 _MOST_ROWS = 16
 _MOST_COLUMNS = 8
 
@@ -46,14 +49,15 @@ def perfetto_address(given: str | None) -> str:
     )
 
 
-class Profile(Result):
+class Profile(report.Savable):
     """`.df` has a row for each event, with times in microseconds on one clock for all ranks."""
+
+    formats = Formats("profile", OF_ANY_RESULT | _TRACE_FORMATS, otherwise=Format.TRACE)
 
     def __init__(self, recording: Recording, name: str, perfetto: str) -> None:
         super().__init__(recording.failures, recording.notes)
         self.alignment = recording.alignment
         self._recording, self._traces, self._name, self._perfetto = recording, recording.traces, name, perfetto
-        self._saved_as = ""
 
     @cached_property
     def breakdown(self) -> pd.DataFrame:
@@ -106,10 +110,12 @@ class Profile(Result):
         wanted = select_ranks(parse_ranks(ranks), [trace.rank for trace in self._traces], "The profile")
         return [trace for trace in self._traces if trace.rank in wanted]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one trace of all ranks, for Perfetto. It is gzipped if the name ends in .gz."""
-        content = self._gzipped() if os.fspath(path).endswith(".gz") else b"".join(merge(self._recording))
-        self._saved_as = str(write_file(path, content))
+    def _content(self, kind: Format) -> bytes:
+        if kind == Format.TRACE:
+            return b"".join(merge(self._recording))
+        if kind == Format.GZIPPED_TRACE:
+            return self._gzipped()
+        return report.page(kind, self._name, {"Profile": self}) if kind in report.PAGES else report.data(kind, self)
 
     def perfetto(self, url: str | None = None) -> "PerfettoButton":
         """The button that opens the merged trace in Perfetto."""
@@ -150,8 +156,10 @@ class Profile(Result):
         )
 
     def _footer(self) -> str:
-        more = f"All {len(self._traces)} ranks are in .breakdown and .operators." * (len(self._traces) > _MOST_COLUMNS)
-        return " ".join(filter(None, [more, self.alignment, self._saved_as and f"Wrote {self._saved_as}"]))
+        count, more = len(self._traces), ""
+        if count > _MOST_COLUMNS:
+            more = f"Not all of the {count} ranks are shown.{on_screen(' All are in .breakdown and .operators.')}"
+        return " ".join(filter(None, [more, self.alignment, common.wrote(self._saved_as)]))
 
     def _blocks(self) -> list[Block]:
         headline = terminal.styled(view.headline(self.breakdown, self.slow, self.operators), terminal.HEADLINE)

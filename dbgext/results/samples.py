@@ -1,6 +1,5 @@
 """The result of `sample`."""
 
-import os
 from functools import cached_property
 
 import pandas as pd
@@ -13,7 +12,9 @@ from dbgext.protocol.messages.measurements import SampleReply
 from dbgext.protocol.ranksets import name_ranks, select_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import one_line
-from dbgext.results.base import Result, write_file
+from dbgext.results.base import Result
+from dbgext.results.files import OF_ANY_RESULT, Format, Formats
+from dbgext.results.report import Savable
 from dbgext.tables.measurements import sample_table
 from dbgext.views import common, flames, terminal
 from dbgext.views.profile import Section
@@ -39,8 +40,10 @@ class FlameGraph(Result):
         return flames.as_html(*self._drawing)
 
 
-class Samples(Result):
+class Samples(Savable):
     """`.df` has a row for each distinct stack of each thread, with the user's innermost frame in columns of its own."""
+
+    formats = Formats("sample", OF_ANY_RESULT, otherwise=Format.HTML)
 
     def __init__(self, replies: Replies[SampleReply], slow: list[int] | None, all_threads: bool) -> None:
         super().__init__(replies.failures)
@@ -48,7 +51,6 @@ class Samples(Result):
         self._main = table[table["main"]]
         self._drawn = table if all_threads else self._main
         self._ranks = sorted(set(self._main["rank"]))
-        self._saved_as = ""
         if slow is None or not self._ranks:
             waiting = self._main["share"] * self._main["stack"].map(is_waiting).astype(bool)
             self.slow = least_waiting(waiting.groupby(self._main["rank"]).sum())
@@ -68,11 +70,6 @@ class Samples(Result):
         if not self.slow:
             raise DbgextError("No rank stands out as slow. Choose the ranks to compare with --slow.")
         return FlameGraph(self._drawn, self.slow)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML page that needs no network."""
-        page = f'<!doctype html><meta charset="utf-8"><title>dbgext sample</title>{self._repr_html_()}'
-        self._saved_as = str(write_file(path, page.encode()))
 
     @cached_property
     def _lines(self) -> list[HotLine]:
@@ -107,12 +104,12 @@ class Samples(Result):
         if not self._lines:
             return [headline]
         graph = self.differential if self.slow else self.flamegraph
-        return [headline, self._section().block(), *graph._blocks(), self._saved_as and f"Wrote {self._saved_as}"]
+        return [headline, self._section().block(), *graph._blocks(), common.wrote(self._saved_as)]
 
     def _html(self) -> str:
         html = common.table_html((), (), self._headline())
         if not self._lines:
             return html
-        return (
-            html + self._section().html() + (self.differential._html() if self.slow else "") + self.flamegraph._html()
-        )
+        graphs = [self.differential, self.flamegraph] if self.slow else [self.flamegraph]
+        html += self._section().html() + "".join(graph._html() for graph in graphs)
+        return html + common.aside_html(common.wrote(self._saved_as))

@@ -7,8 +7,11 @@ import pandas as pd
 
 from dbgext.protocol.failures import Failures
 from dbgext.results.base import Result
+from dbgext.results.files import Format, Formats
 from dbgext.views import common
 from dbgext.views.terminal import Block
+
+SNAPSHOT_FORMATS = Formats("snapshot", {".zip": Format.SNAPSHOT}, otherwise=Format.SNAPSHOT)
 
 
 class SavedPart(NamedTuple):

@@ -1,15 +1,22 @@
 """The result of `diagnose`."""
 
+import copy
 import re
+import shlex
+from collections.abc import Callable
 
 import pandas as pd
 
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.protocol.failures import Failures
+from dbgext.results import report
 from dbgext.results.base import Result
+from dbgext.results.files import OF_ANY_RESULT, FileName, Formats, write_file
 from dbgext.views import verdict as view
-from dbgext.views.common import aside_html
+from dbgext.views.common import aside_html, wrote
 from dbgext.views.terminal import Block
+
+REPORT_FORMATS = Formats("report", OF_ANY_RESULT, otherwise=None)
 
 
 class Verdict(Result):
@@ -48,7 +55,19 @@ class Verdict(Result):
         )
 
     def _blocks(self) -> list[Block]:
-        return [*view.as_blocks(self.judgement, self._next_step), self.saved_as and f"Wrote {self.saved_as}"]
+        return [*view.as_blocks(self.judgement, self._next_step), wrote(self.saved_as)]
 
     def _html(self) -> str:
-        return view.as_html(self.judgement, self._next_step) + aside_html(self.saved_as and f"Wrote {self.saved_as}")
+        return view.as_html(self.judgement, self._next_step) + aside_html(wrote(self.saved_as))
+
+
+def write_report(path: FileName, job: str, verdict: Verdict, gather_evidence: Callable[[], report.Sections]) -> None:
+    """One page for a bug report: the verdict, and the evidence under it. Data files hold the verdict alone."""
+    kind = REPORT_FORMATS.choose(path)
+    if kind in report.PAGES:
+        with_commands = copy.copy(verdict)
+        with_commands.for_the_terminal(f" --job {shlex.quote(job)}")
+        content = report.page(kind, job, {"Verdict": with_commands, **gather_evidence()})
+    else:
+        content = report.data(kind, verdict)
+    verdict.saved_as = str(write_file(path, content))

@@ -6,6 +6,7 @@ from dbgext.protocol.failures import Failures
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line
 from dbgext.views.markup import render
+from dbgext.views.surroundings import on_screen
 
 _MOST_REMARKS = 12
 Cells = Sequence[Sequence[object]]
@@ -24,7 +25,13 @@ def remarks(failures: Failures, notes: Mapping[str, list[int]]) -> list[str]:
     lines = [
         f"{name_ranks(ranks)}: {one_line(text, 400)}" for text, ranks in [*by_reason.items(), *notes.items()]
     ] + files
-    return lines if len(lines) <= _MOST_REMARKS else [*lines[:_MOST_REMARKS], "More are in .failures and --json."]
+    if (hidden := len(lines) - _MOST_REMARKS) <= 0:
+        return lines
+    return [*lines[:_MOST_REMARKS], f"And {hidden:,} more.{on_screen(' They are in .failures and --json.')}"]
+
+
+def wrote(path: str) -> str:
+    return on_screen(f"Wrote {path}") if path else ""
 
 
 def table_html(header: Sequence[str], rows: Cells, headline: str = "", odd: Sequence[bool] = ()) -> str:

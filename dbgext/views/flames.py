@@ -8,6 +8,7 @@ from dbgext.analysis.speed.flames import Flame
 from dbgext.protocol.places import Owner, owner_of
 from dbgext.protocol.text import one_line
 from dbgext.views.markup import render
+from dbgext.views.surroundings import on_screen
 
 _NARROWEST = 0.004
 _NARROWEST_IN_TEXT = 0.03
@@ -65,4 +66,4 @@ def as_text(root: Flame, title: str, is_differential: bool) -> str:
             change = f" {round(100 * (flame.share - flame.usual)):+4d}%" * is_differential
             lines.append(f"{flame.share:5.0%}{change}  {'  ' * len(shown)}{box.label}")
             shown.append(box.depth)
-    return "\n".join(lines[:_MOST_LINES] + ["… More is in .df."] * (len(lines) > _MOST_LINES))
+    return "\n".join(lines[:_MOST_LINES] + [f"…{on_screen(' More is in .df.')}"] * (len(lines) > _MOST_LINES))

@@ -1,6 +1,7 @@
 """HTML from templates, with everything escaped."""
 
 import functools
+import html
 import re
 from importlib import resources
 from typing import TYPE_CHECKING
@@ -11,6 +12,12 @@ from dbgext.protocol.text import printable
 
 if TYPE_CHECKING:
     import jinja2
+
+# All values are escaped, so each `<` is a template's own.
+_PARAGRAPH = re.compile(r"<p[ >].*?</p>", re.DOTALL)
+_CODE_SPAN = re.compile(r"(?<![\w`])`([^`<>\s](?:[^`<>]*[^`<>\s])?)`(?!`)")
+_TAG_OR_CODE_SPAN = re.compile(f"<[^>]*>|{_CODE_SPAN.pattern}")
+_CODE_ELEMENT = re.compile(r"<code>([^<]*)</code>")
 
 
 @functools.cache
@@ -30,7 +37,22 @@ def _environment() -> "jinja2.Environment":
 
 
 def render(template: str, **values: object) -> str:
-    return printable(_environment().get_template(f"{template}.html").render(**values))
+    """A paragraph is prose, whose `code spans` are drawn as code. Quotes from a rank go in lists, cells and divs."""
+    escaped = printable(_environment().get_template(f"{template}.html").render(**values))
+    return _PARAGRAPH.sub(lambda paragraph: _TAG_OR_CODE_SPAN.sub(_as_code, paragraph[0]), escaped)
+
+
+def _as_code(tag_or_span: re.Match[str]) -> str:
+    return f"<code>{tag_or_span[1]}</code>" if tag_or_span[1] else tag_or_span[0]
+
+
+def code_in(rendered: str) -> set[str]:
+    return set(map(html.unescape, _CODE_ELEMENT.findall(rendered)))
+
+
+def without_backticks(prose: str) -> str:
+    """For a table's cell, which is in the font of code already."""
+    return _CODE_SPAN.sub(r"\1", prose)
 
 
 def styled(body: str) -> str:
