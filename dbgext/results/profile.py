@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pandas as pd
 
 from dbgext.analysis.speed import breakdown, operators
-from dbgext.analysis.speed.breakdown import RankTrace, Timeline
+from dbgext.analysis.speed.breakdown import RankTrace
 from dbgext.analysis.speed.hot_lines import least_waiting
 from dbgext.analysis.speed.recording import Recording
 from dbgext.protocol.errors import DbgextError
@@ -77,7 +77,7 @@ class Profile(report.Savable):
     @cached_property
     def timeline(self) -> "Figure":
         """A plotly figure of what each rank does over time."""
-        return timeline.as_figure(breakdown.timeline(self._traces, 4000))
+        return timeline.as_figure(self._traces)
 
     @property
     def figure(self) -> "Figure":
@@ -147,13 +147,13 @@ class Profile(report.Savable):
             list(dict.fromkeys([*first, *sorted((t.rank for t in self._traces), key=self.slow.__contains__)]))[:most]
         )
 
-    def _parts(self, slices: int) -> tuple[view.Section, Timeline, view.Section]:
+    @cached_property
+    def _shown_traces(self) -> list[RankTrace]:
         ranks = self._shown(_MOST_ROWS)
-        return (
-            view.breakdown_section(self.breakdown[self.breakdown["rank"].isin(ranks)], self.slow),
-            breakdown.timeline([trace for trace in self._traces if trace.rank in ranks], slices),
-            view.operator_section(self.operators, self._shown(_MOST_COLUMNS)),
-        )
+        return [trace for trace in self._traces if trace.rank in ranks]
+
+    def _operator_section(self) -> view.Section:
+        return view.operator_section(self.operators, self._shown(_MOST_COLUMNS))
 
     def _footer(self) -> str:
         count, more = len(self._traces), ""
@@ -165,15 +165,28 @@ class Profile(report.Savable):
         headline = terminal.styled(view.headline(self.breakdown, self.slow, self.operators), terminal.HEADLINE)
         if not self._traces:
             return [headline]
-        shares, over_time, top = self._parts(80)
-        return [headline, shares.block(), timeline.as_text(over_time), top.block(), self._footer()]
+        return [
+            headline,
+            view.breakdown_section(self._shown_traces, self.slow).block(),
+            view.overlap_note(self._shown_traces),
+            timeline.as_text(self._shown_traces),
+            self._operator_section().block(),
+            self._footer(),
+        ]
 
     def _html(self) -> str:
-        html = common.table_html((), (), view.headline(self.breakdown, self.slow, self.operators))
+        headline = common.table_html((), (), view.headline(self.breakdown, self.slow, self.operators))
         if not self._traces:
-            return html
-        shares, over_time, top = self._parts(800)
-        return html + shares.html() + timeline.as_html(over_time) + top.html() + common.aside_html(self._footer())
+            return headline
+        parts = [
+            headline,
+            view.breakdown_section(self._shown_traces, self.slow).html(),
+            common.aside_html(view.overlap_note(self._shown_traces)),
+            timeline.as_html(self._shown_traces),
+            self._operator_section().html(),
+            common.aside_html(self._footer()),
+        ]
+        return "".join(parts)
 
     def _ipython_display_(self) -> None:
         """The evidence is static, and stays in a saved notebook. Only the button under it is a widget."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from dbgext.analysis.explain.findings import sentence, verb
+from dbgext.analysis.speed.breakdown import RankTrace
 from dbgext.analysis.speed.operators import Change
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration, one_line
@@ -17,7 +18,14 @@ from dbgext.views import common, terminal
 from dbgext.views.terminal import Block
 
 MOST_OPERATORS = 10
-_SHARES = ("compute", "collective", "data", "other", "idle", "overlap")
+_HEADINGS = {
+    "compute": "compute",
+    "collective": "in collectives",
+    "data": "data loading",
+    "other": "other",
+    "idle": "idle",
+}
+_LEAST_OVERLAP_PCT = 0.05
 
 
 class Section(NamedTuple):
@@ -37,7 +45,7 @@ def headline(breakdown: pd.DataFrame, slow: list[int], operators: pd.DataFrame) 
         return "No rank gave a trace."
     is_slow = breakdown["rank"].isin(slow)
     if not slow:
-        mean = breakdown[[f"{name}_pct" for name in _SHARES]].mean()
+        mean = breakdown[["compute_pct", "collective_pct", "data_pct"]].mean()
         subject = "device" if (breakdown["basis"] == "device").all() else "training thread"
         return (
             f"{'No rank holds up the others. ' * (len(breakdown) > 1)}The {subject} computes "
@@ -59,17 +67,31 @@ def headline(breakdown: pd.DataFrame, slow: list[int], operators: pd.DataFrame) 
     return sentence(text)
 
 
-def breakdown_section(breakdown: pd.DataFrame, slow: list[int]) -> Section:
-    if (breakdown["basis"] == "thread").all():
-        names = {"compute": "compute", "collective": "in collectives", "data": "data loading", "other": "other"}
-    else:
-        names = {"idle": "idle", "compute": "compute", "other": "other", "collective": "only collectives"}
-        names["overlap"] = "overlap"
+def breakdown_section(traces: list[RankTrace], slow: list[int]) -> Section:
+    """Each moment counts once. The columns of `.breakdown` follow HolisticTraceAnalysis instead, and overlap."""
+    has_device = any(trace.activity.basis == "device" for trace in traces)
+    names = [name for name in _HEADINGS if has_device or name != "idle"]
     cells = [
-        (row["rank"], duration(row["span_ms"] / 1000), *(_percent(row[f"{name}_pct"]) for name in names))
-        for _, row in breakdown.iterrows()
+        (
+            trace.rank,
+            duration(trace.activity.span.length / 1e6),
+            *(_percent(trace.activity.shares[name]) for name in names),
+        )
+        for trace in traces
     ]
-    return Section(("rank", "span", *names.values()), cells, breakdown["rank"].isin(slow).tolist())
+    return Section(
+        ("rank", "span", *(_HEADINGS[name] for name in names)), cells, [trace.rank in slow for trace in traces]
+    )
+
+
+def overlap_note(traces: list[RankTrace]) -> str:
+    """The overlap is a share of the collectives' time, and would mislead beside the shares of the span."""
+    overlaps = sorted(trace.activity.overlap_pct for trace in traces if not math.isnan(trace.activity.overlap_pct))
+    if not overlaps or overlaps[-1] < _LEAST_OVERLAP_PCT:
+        return ""
+    least, most = _percent(overlaps[0]), _percent(overlaps[-1])
+    share = most if least == most else f"{least} to {most}"
+    return f"Computation overlaps {share} of a rank's time in collectives. That time counts as compute."
 
 
 def operator_section(operators: pd.DataFrame, ranks: list[int]) -> Section:

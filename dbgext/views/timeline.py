@@ -3,7 +3,8 @@
 import itertools
 from typing import TYPE_CHECKING, NamedTuple
 
-from dbgext.analysis.speed.breakdown import ACTIVITIES, Timeline
+from dbgext.analysis.speed import breakdown
+from dbgext.analysis.speed.breakdown import ACTIVITIES, RankTrace, Timeline
 from dbgext.views.markup import render
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 _LABELS = ("compute", "waiting in collectives", "data loading", "other", "device idle")
 _COLOURS = ("#009e73", "#56b4e9", "#d55e00", "#f0e442", "#cccccc")
 _SIGNS = "█·D▒_"
+_SLICES_IN_TEXT, _SLICES_IN_HTML, _SLICES_IN_FIGURE = 80, 800, 4000
 
 
 class _Bar(NamedTuple):
@@ -35,14 +37,16 @@ def _used(timeline: Timeline) -> list[int]:
     return [activity for activity in range(len(ACTIVITIES)) if any(activity in cells for cells in timeline.cells)]
 
 
-def as_html(timeline: Timeline) -> str:
+def as_html(traces: list[RankTrace]) -> str:
+    timeline = breakdown.timeline(traces, _SLICES_IN_HTML)
     rows = [(rank, _bars(cells)) for rank, cells in zip(timeline.ranks, timeline.cells, strict=True)]
     return render(
         "timeline", rows=rows, edges=timeline.edges_ms, used=_used(timeline), labels=_LABELS, colours=_COLOURS
     )
 
 
-def as_text(timeline: Timeline) -> str:
+def as_text(traces: list[RankTrace]) -> str:
+    timeline = breakdown.timeline(traces, _SLICES_IN_TEXT)
     width = len(str(max(timeline.ranks, default=0)))
     lines = [
         f"rank {rank:<{width}}  " + "".join(" " if cell is None else _SIGNS[cell] for cell in cells).rstrip()
@@ -52,9 +56,10 @@ def as_text(timeline: Timeline) -> str:
     return "\n".join([*lines, f"{timeline.edges_ms[-1]:,.0f} ms in all.   {legend}"])
 
 
-def as_figure(timeline: Timeline) -> "Figure":
+def as_figure(traces: list[RankTrace]) -> "Figure":
     import plotly.graph_objects as go
 
+    timeline = breakdown.timeline(traces, _SLICES_IN_FIGURE)
     step = timeline.edges_ms[1]
     bars = [(rank, bar) for rank, cells in zip(timeline.ranks, timeline.cells, strict=True) for bar in _bars(cells)]
     traces = [

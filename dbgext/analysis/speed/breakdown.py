@@ -23,6 +23,12 @@ class Activity:
     parts: dict[str, Intervals]  # They divide the span among ACTIVITIES.
     overlap_pct: float  # Of the time with a collective in flight, how much has computation too.
 
+    @property
+    def shares(self) -> dict[str, float]:
+        """In percent, in the order of ACTIVITIES. They add up to 100."""
+        span = self.span.length
+        return {name: 100 * self.parts[name].length / span if span else math.nan for name in ACTIVITIES}
+
 
 @dataclass(frozen=True, eq=False)
 class RankTrace:
@@ -103,16 +109,13 @@ def breakdown(traces: list[RankTrace]) -> pd.DataFrame:
     rows = []
     for trace in traces:
         activity = trace.activity
-        span = activity.span.length
-        compute, collective, data, other, idle = (
-            100 * activity.parts[name].length / span if span else math.nan for name in ACTIVITIES
-        )
+        compute, collective, data, other, idle = activity.shares.values()
         if activity.basis == "device":  # As HolisticTraceAnalysis has it: idle, compute and other make the whole.
             idle, other = idle + data, other + collective
         else:
             idle = collective + data
         shares = idle, compute, collective, data, other, activity.overlap_pct
-        rows.append((trace.rank, activity.basis, span / 1000, *shares))
+        rows.append((trace.rank, activity.basis, activity.span.length / 1000, *shares))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
