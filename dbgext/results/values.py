@@ -2,14 +2,18 @@
 
 import pandas as pd
 
+from dbgext.analysis.explain.findings import verb
 from dbgext.protocol.failures import Code, Failure, Failures
 from dbgext.protocol.messages.code import ValueReply
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.replies import Replies
+from dbgext.protocol.text import one_line
 from dbgext.results.base import Result, Table
+from dbgext.views.markup import without_backticks
 from dbgext.views.terminal import Block
 
 _MOST_ROWS = 32
+_Alike = dict[str, list[int]]  # Ranks by what is shown for them.
 
 
 def values_result(replies: Replies[ValueReply], spread: bool = False) -> Table:
@@ -24,27 +28,56 @@ def values_result(replies: Replies[ValueReply], spread: bool = False) -> Table:
         columns = pd.DataFrame([value if isinstance(value, dict) else {} for _, value, _, _ in records])
         table = table.drop(columns="printed").join(columns.drop(columns=["rank", "value", "error"], errors="ignore"))
 
-    alike: dict[str, list[int]] = {}
-    for rank, value, error, printed in records:
-        alike.setdefault(
-            f"error: {error}" if error else printed.strip() if value is None and printed else _show(value), []
-        ).append(rank)
-    groups = sorted(alike.items(), key=lambda item: len(item[1]))
-    most = len(groups[-1][1])
-    odd = [rank for _, ranks in groups if len(ranks) < most for rank in ranks]
-    if not replies.answers:
-        headline = "No rank gave a value."
-    elif len(groups) == 1:
-        headline = f"The same on {name_ranks(groups[0][1])}."
-    elif odd and len(groups[-2][1]) < most:
-        headline = f"{name_ranks(odd).capitalize()} {'differs' if len(odd) == 1 else 'differ'} from the rest."
-    else:
-        headline = f"{len(groups):,} different values."
-    shown = groups if len(groups) <= _MOST_ROWS else groups[: _MOST_ROWS - 1] + groups[-1:]
-    cells = [(format_ranks(ranks, most=6), text) for text, ranks in shown]
     raised: Failures = {a.rank: Failure(Code.RAISED, error) for a in replies.answers if (error := a.body.get("error"))}
     failures = dict(sorted((raised | replies.failures).items()))
-    return _Values(table, failures, headline, ("ranks", "value"), cells, [len(ranks) < most for _, ranks in shown])
+    values: _Alike = {}
+    errors: _Alike = {}
+    for rank, value, error, printed in records:
+        if error:
+            errors.setdefault(f"error: {error if rank in raised else without_backticks(error)}", []).append(rank)
+        else:
+            values.setdefault(printed.strip() if value is None and printed else _show(value), []).append(rank)
+    most = max(map(len, values.values()), default=0)
+    # Errors come first, and the commonest value last, where a long table keeps it.
+    groups = [*_rarest_first(errors), *_rarest_first(values)]
+    shown = groups if len(groups) <= _MOST_ROWS else groups[: _MOST_ROWS - 1] + groups[-1:]
+    cells = [(format_ranks(ranks, most=6), text) for text, ranks in shown]
+    odd = [text in errors or len(ranks) < most for text, ranks in shown]
+    sentences = [_on_errors(raised), _on_silence(replies, bool(values or raised)), _on_values(values)]
+    return _Values(table, failures, " ".join(filter(None, sentences)), ("ranks", "value"), cells, odd)
+
+
+def _rarest_first(alike: _Alike) -> list[tuple[str, list[int]]]:
+    return sorted(alike.items(), key=lambda item: len(item[1]))
+
+
+def _on_errors(raised: Failures) -> str:
+    if not raised:
+        return ""
+    ranks = name_ranks(map(int, raised)).capitalize()
+    texts = {failure.text for failure in raised.values()}
+    kinds = sorted({one_line(text.partition(":")[0], 60) for text in texts})
+    what = kinds[0] if len(kinds) == 1 else f"{len(kinds):,} kinds of error"
+    return f"{ranks} raised {what}."
+
+
+def _on_silence(replies: Replies[ValueReply], has_others: bool) -> str:
+    if not has_others:
+        return "No rank gave a value."
+    silent = [rank for rank in replies.failures if isinstance(rank, int)]
+    return f"{name_ranks(silent).capitalize()} gave no value." if silent else ""
+
+
+def _on_values(values: _Alike) -> str:
+    if not values:
+        return ""
+    *rarer, (_, commonest) = _rarest_first(values)
+    if not rarer:
+        return f"The same on {name_ranks(commonest)}." if len(commonest) > 1 else f"Rank {commonest[0]} gave a value."
+    if len(rarer[-1][1]) == len(commonest):
+        return f"{len(values):,} different values."
+    odd = [rank for _, ranks in rarer for rank in ranks]
+    return f"{name_ranks(odd).capitalize()} {verb(odd, 'differs', 'differ')} from the rest."
 
 
 def _show(value: object) -> str:
