@@ -7,7 +7,7 @@ from dbgext.analysis.phases import locate
 from dbgext.analysis.speed.flames import Flame
 from dbgext.protocol.places import Owner, owner_of
 from dbgext.protocol.text import one_line
-from dbgext.views.markup import render
+from dbgext.views.markup import render, with_fallback
 from dbgext.views.surroundings import on_screen
 
 _NARROWEST = 0.004
@@ -52,7 +52,8 @@ def as_html(root: Flame, title: str, is_differential: bool) -> str:
 
     boxes = list(_boxes(root, _NARROWEST))
     depth = max(box.depth for box in boxes) + 1
-    return render("flames", boxes=boxes, depth=depth, colour=colour, title=title, is_differential=is_differential)
+    drawing = render("flames", boxes=boxes, depth=depth, colour=colour, title=title, is_differential=is_differential)
+    return with_fallback(drawing, as_text(root, title, is_differential))
 
 
 def as_text(root: Flame, title: str, is_differential: bool) -> str:

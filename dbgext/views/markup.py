@@ -55,6 +55,11 @@ def without_backticks(prose: str) -> str:
     return _CODE_SPAN.sub(r"\1", prose)
 
 
+def with_fallback(drawing: str, text: str) -> str:
+    """An untrusted notebook drops the style sheet and SVG, and then shows the text in place of the drawing."""
+    return render("fallback", drawing=drawing, text=text)
+
+
 def styled(body: str) -> str:
     """Each output carries its own style, so that it looks the same in a saved notebook."""
     style = re.sub(r"\s*\n\s*", "", asset("results.css"))

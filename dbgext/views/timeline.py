@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dbgext.analysis.speed import breakdown
 from dbgext.analysis.speed.breakdown import ACTIVITIES, RankTrace, Timeline
-from dbgext.views.markup import render
+from dbgext.views.markup import render, with_fallback
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -40,9 +40,10 @@ def _used(timeline: Timeline) -> list[int]:
 def as_html(traces: list[RankTrace]) -> str:
     timeline = breakdown.timeline(traces, _SLICES_IN_HTML)
     rows = [(rank, _bars(cells)) for rank, cells in zip(timeline.ranks, timeline.cells, strict=True)]
-    return render(
+    drawing = render(
         "timeline", rows=rows, edges=timeline.edges_ms, used=_used(timeline), labels=_LABELS, colours=_COLOURS
     )
+    return with_fallback(drawing, as_text(traces))
 
 
 def as_text(traces: list[RankTrace]) -> str:
