@@ -5,6 +5,7 @@ from functools import cached_property
 import pandas as pd
 
 from dbgext.analysis.differences import alignment
+from dbgext.analysis.explain.listing import Listing, listing
 from dbgext.protocol.failures import Failures
 from dbgext.protocol.places import Frame, own_frame
 from dbgext.results.base import Result, Table
@@ -24,8 +25,8 @@ class Collectives(Result):
         self._look = look
 
     @cached_property
-    def _around_trouble(self) -> tuple[list[alignment.Position], int]:
-        return alignment.around_trouble(self._look)
+    def _listing(self) -> Listing:
+        return listing(self._look)
 
     def _table(self) -> pd.DataFrame:
         look, entries = self._look, self._look.entries
@@ -48,10 +49,10 @@ class Collectives(Result):
         return table.sort_values(["group", "seq", "rank"], kind="stable").reset_index(drop=True)
 
     def _blocks(self) -> list[Block]:
-        return view.as_blocks(self._look, *self._around_trouble)
+        return view.as_blocks(self._look, self._listing)
 
     def _html(self) -> str:
-        return view.as_html(self._look, *self._around_trouble)
+        return view.as_html(self._look, self._listing)
 
 
 def raw_result(table: pd.DataFrame, failures: Failures) -> Table:

@@ -63,7 +63,7 @@ def as_figure(traces: list[RankTrace]) -> "Figure":
     timeline = breakdown.timeline(traces, _SLICES_IN_FIGURE)
     step = timeline.edges_ms[1]
     bars = [(rank, bar) for rank, cells in zip(timeline.ranks, timeline.cells, strict=True) for bar in _bars(cells)]
-    traces = [
+    series = [
         {
             "type": "bar",
             "orientation": "h",
@@ -86,4 +86,4 @@ def as_figure(traces: list[RankTrace]) -> "Figure":
         "xaxis": {"title": {"text": "ms"}},
         "yaxis": {"categoryorder": "array", "categoryarray": [f"rank {rank}" for rank in reversed(timeline.ranks)]},
     }
-    return go.Figure({"data": traces, "layout": layout})
+    return go.Figure({"data": series, "layout": layout})

@@ -7,13 +7,7 @@ import pandas as pd
 from dbgext.protocol.places import Frame, own_frame
 from dbgext.tables.calls import UNKNOWN_PARTS
 from dbgext.tables.look import POSITION, Look
-from dbgext.tables.rows import (
-    EntryRow,
-    GroupRow,
-    rows,
-)
-
-_MOST_INTERLEAVED = 8
+from dbgext.tables.rows import EntryRow, rows
 
 
 def conflicts(look: Look) -> pd.DataFrame:
@@ -124,55 +118,3 @@ def first_trouble(table: pd.DataFrame) -> int:
 def window(table: pd.DataFrame, centre: int, width: int) -> pd.DataFrame:
     start = max(0, min(centre - width // 2, len(table) - width))
     return table.iloc[start : start + width]
-
-
-@dataclass
-class Position:
-    group: str
-    seq: int | None  # None for a send or receive.
-    sides: list[Side]
-    missing: list[int]
-
-
-def _add_alike(look: Look, here: list[Side], group: GroupRow, seq: int) -> None:
-    """A rank that gave only a digest made the call that its kind made, in this group or in one like it."""
-    side_of = {rank: side for side in here for rank in side.ranks}
-    entries = look.collectives[look.collectives["seq"] == seq]
-    entries = entries[entries["group"].isin(look.groups.loc[look.groups["desc"] == group.desc, "group"])]
-    is_done = dict(zip(entries["rank"].tolist(), entries["done"].tolist(), strict=True))
-    for member in group.members:
-        if member not in side_of and member != (like := look.rank[member].like) and like in is_done:
-            side = side_of.get(like, here[-1])
-            side.ranks.append(member)
-            side.pending += [member] * (not is_done[like])
-
-
-def _near_trouble(look: Look, table: pd.DataFrame, conflicted: pd.DataFrame) -> pd.DataFrame:
-    """Among many groups, the positions of one rank that has a part in the first trouble."""
-    if table["group"].nunique() <= _MOST_INTERLEAVED:
-        return table
-    group, seq = table.iloc[first_trouble(table)][POSITION]
-    odd = conflicted.loc[(conflicted["group"] == group) & (conflicted["seq"] == seq) & conflicted["odd"], "rank"]
-    rank = odd.min() if len(odd) else min(look.group[group].members, key=lambda m: look.last_seq[group].get(m, 0))
-    own = [key for key in table["group"].unique() if rank in look.group[key].members]
-    return table[table["group"].isin(own)].reset_index(drop=True)
-
-
-def around_trouble(look: Look, width: int = 12) -> tuple[list[Position], int]:
-    """The positions around the first trouble, then the pending transfers, and how many positions there are in all."""
-    conflicted = conflicts(look)
-    table = positions(look, conflicted)
-    near = _near_trouble(look, table, conflicted)
-    shown = window(near, first_trouble(near), width)
-    entries = look.collectives.assign(odd=conflicted["odd"].reindex(look.collectives.index, fill_value=False))
-    at = dict(iter(entries.merge(shown[POSITION]).groupby(POSITION)))
-    found = []
-    for group, seq in zip(shown["group"].tolist(), shown["seq"].tolist(), strict=True):
-        last = look.last_seq.get(group, {})
-        missing = [m for m in look.group[group].members if look.rank[m].has_record and last.get(m, 0) < seq]
-        here = sides(look, at[group, seq])
-        _add_alike(look, here, look.group[group], seq)
-        found.append(Position(group, seq, here, missing))
-    transfers = look.entries[look.entries["is_transfer"] & ~look.entries["done"]].head(2 * width)
-    found += [Position(side.entry.group, None, [side], []) for side in sides(look, transfers)]
-    return found, len(table)
