@@ -40,6 +40,7 @@ from dbgext.results.base import Result, Table
 from dbgext.results.cluster import Reachability, StoreContents, settings_result
 from dbgext.results.collectives import Collectives, raw_result
 from dbgext.results.events import Events
+from dbgext.results.files import FileName
 from dbgext.results.heatmap import Heatmap
 from dbgext.results.jobs import jobs_result
 from dbgext.results.profile import Profile, perfetto_address
@@ -47,10 +48,12 @@ from dbgext.results.ranks import ranks_result
 from dbgext.results.samples import Samples
 from dbgext.results.saved import Saved
 from dbgext.results.stacks import Stacks
+from dbgext.results.trace_verdict import verdict_on_traces
 from dbgext.results.values import Transcript, values_result
 from dbgext.results.verdict import REPORT_FORMATS, Verdict, write_report
 from dbgext.sources.base import Source
 from dbgext.sources.discovery import Target, open_target
+from dbgext.sources.dumps import DumpSource
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.tables.network import network_tables
 from dbgext.tables.ranks import lacking
@@ -60,7 +63,7 @@ from dbgext.views.surroundings import in_kernel
 
 
 class Job:
-    """A live job, or the dumps or the snapshot that one left. Get one from `dbgext.connect`."""
+    """A live job, or the dumps, traces or snapshot that one left. Get one from `dbgext.connect`."""
 
     def __init__(self, source: Source, timeout: float, clock: Clock = time) -> None:
         self._source, self.timeout, self._clock = source, seconds(timeout), clock
@@ -77,7 +80,9 @@ class Job:
         if isinstance(self._source, SnapshotSource):
             saved = self._source.file.manifest
             return one_line(f"<dbgext snapshot {self.name} of {saved.job}, saved {saved.saved}>", 400)
-        return f"<dbgext {'job' if self._source.is_live else 'dumps in'} {self.name}>"
+        if isinstance(self._source, DumpSource):
+            return f"<dbgext {self._source.contents} in {self.name}>"
+        return f"<dbgext job {self.name}>"
 
     @staticmethod
     def jobs(ended: Annotated[bool, Option("also the jobs that have ended", flags=("--all",))] = False) -> Table:
@@ -161,6 +166,8 @@ class Job:
         """Say whether the job is hung, slow or healthy, and name the rank, the cause and the line."""
         if output is not None:
             REPORT_FORMATS.choose(output)
+        if isinstance(self._source, DumpSource) and self._source.has_only_traces:
+            return self._diagnose_traces(ranks, output)
         wanted = _optional_ranks(ranks)
         evidence, replies = diagnosis.gather(self._asker(timeout), wanted)
         judgement = _answer(judge(evidence), replies.interrupted)
@@ -386,6 +393,15 @@ class Job:
     def console(self, rank: int, timeout: float | None = None, *, take_over: bool = False) -> Console:
         """A pdb console for programs: `with job.console(2) as pdb: pdb.run("p loss")`."""
         return Console(self._source, parse_ranks(rank)[0], self._timeout(timeout), take_over)
+
+    def _diagnose_traces(self, ranks: Ranks | None, output: FileName | None) -> Verdict:
+        profile = self.profile(ranks)
+        if profile.is_interrupted:
+            raise Interruption
+        verdict = verdict_on_traces(profile)
+        if output is not None:
+            write_report(output, self.name, verdict, lambda: {"Profile": profile})
+        return verdict
 
     def _report_sections(self, verdict: Verdict, ranks: Ranks | None, timeout: float | None) -> dict[str, Result]:
         """A verb that the source lacks, as dumps lack stacks, gets no section."""

@@ -29,7 +29,7 @@ class Magics:
     def connect(
         self,
         target: Annotated[
-            str | None, Option("a job's name, or dumps (default: the only live job)", "TARGET", is_positional=True)
+            str | None, Option("a job's name, or files (default: the only live job)", "TARGET", is_positional=True)
         ] = None,
         timeout: Annotated[float, Option("seconds for each rank to answer (default: 10)", "S", seconds)] = 10.0,
         via: Annotated[str | None, VIA] = None,

@@ -60,6 +60,8 @@ def _read_dump(path: Path, last: int | None, raw: bool, allow: Callable[[int], N
         raise DamagedDumpError("it is cut short or damaged") from None
     if isinstance(dump, dict) and "dump_error" in dump and "entries" not in dump:
         raise DamagedDumpError(f"the rank could not dump: {one_line(str(dump['dump_error']))}")
+    if isinstance(dump, dict) and "traceEvents" in dump:
+        raise DamagedDumpError("it is a profiler trace, which `profile` reads")
     if not isinstance(dump, dict) or not (
         {"pg_config", "pg_status"} & dump.keys() or {"version", "entries"} <= dump.keys()
     ):

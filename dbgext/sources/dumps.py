@@ -1,10 +1,11 @@
-"""A folder or glob of FlightRecorder dumps, and of the stacks that torch's debug server leaves beside them."""
+"""A folder or glob of FlightRecorder dumps or profiler traces, and of the stacks that torch's debug server leaves beside them."""
 
 import contextlib
 import glob
 import os
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from dbgext.protocol import handlers
@@ -21,9 +22,10 @@ from dbgext.sources import periodic_stacks
 from dbgext.sources.base import replies_to
 from dbgext.sources.dump_files import rank_of
 from dbgext.sources.dump_pool import read_dumps
-from dbgext.sources.trace_files import list_traces
+from dbgext.sources.trace_files import is_trace, list_traces
 
 _MAX_FILES = 1_000_000
+_MOST_OPENED = 16  # To tell what kinds of file there are.
 _STRAY = re.compile(r"\.(log|txt|out|err|md|py|sh|ya?ml|csv|html|png|ini|db)$", re.IGNORECASE)
 
 
@@ -37,7 +39,25 @@ class DumpSource:
         self._stack_paths = list(filter(periodic_stacks.is_stack_file, self._paths))
         self._paths = [path for path in self._paths if not _STRAY.search(path.name)]
         if not self._paths and not self._stack_paths:
-            raise DbgextError(f"There are no files in {target}. Give the folder that holds the job's recorder dumps.")
+            raise DbgextError(f"There are no files in {target}. Give a folder of recorder dumps or profiler traces.")
+
+    @cached_property
+    def contents(self) -> str:
+        """`dumps`, `traces`, both, or `stacks`, by one file of each pattern of names."""
+        if not self._paths:
+            return "stacks"
+        patterns = {re.sub(r"\d+", "", path.name): path for path in self._paths}
+        opened = list(patterns.values())[:_MOST_OPENED]
+        others = [path for path in opened if not is_trace(path)]
+        if len(others) == len(opened):
+            return "dumps"
+        may_have_dumps = len(opened) < len(patterns) and bool(others)
+        may_have_dumps |= any(rank_of(path) is not None for path in others)
+        return "dumps and traces" if may_have_dumps else "traces"
+
+    @property
+    def has_only_traces(self) -> bool:
+        return self.contents == "traces"
 
     def ask(
         self, query: Query[Reply], ranks: list[int] | None, timeout: float, progress: Progress | None = None
@@ -47,6 +67,8 @@ class DumpSource:
         params = handlers.look_params(query)
         if params is not None and query.name == handlers.STACKS.name and self._stack_paths:
             return replies_to(query, self._stacks(params, ranks))
+        if self.has_only_traces:
+            raise DbgextError(f"{self.name} holds profiler traces, which give only `profile` and `diagnose`.")
         if params is None or query.name == handlers.STACKS.name:
             raise DbgextError(
                 "That needs a live job. Dumps give `ranks`, `collectives`, `heatmap` and `diagnose`, traces `profile`."
@@ -157,5 +179,5 @@ def _files_in(root: Path) -> Iterator[Path]:
         # Jupyter and macOS leave copies and stubs under such names.
         subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
         if (count := count + len(names)) > _MAX_FILES:
-            raise DbgextError(f"{root} holds over {_MAX_FILES:,} files. Give the folder of the dumps itself.")
+            raise DbgextError(f"{root} holds over {_MAX_FILES:,} files. Give the folder of the dumps or traces itself.")
         yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names) if not name.startswith(".")))

@@ -114,7 +114,7 @@ class SnapshotFile:
             self._archive = zipfile.ZipFile(io.BytesIO(content))
             described = self._parse(_MANIFEST, _MAX_MANIFEST_BYTES) if _MANIFEST in self._archive.namelist() else None
             if not isinstance(described, dict) or described.get("format") != FORMAT:
-                raise DbgextError(f"{path} is a zip, but no snapshot of dbgext. If it holds dumps, unzip it first.")
+                raise DbgextError(f"{path} is a zip, but no snapshot of dbgext. If it holds dumps or traces, unzip it.")
             if isinstance(version := described.get("version"), int) and version > VERSION:
                 raise DbgextError(
                     f"{path} is a snapshot of version {version}, newer than the {VERSION} that this dbgext reads. "
@@ -179,7 +179,7 @@ def _check_directory(content: bytes) -> None:
         raise ValueError("it is cut short, or is no zip file")
     size = int.from_bytes(content[end + 12 : end + 16], "little")
     if size > _MAX_DIRECTORY_BYTES or content[end - 20 : end - 16] == b"PK\x06\x07":
-        raise DbgextError("That zip has too many entries for a snapshot. If it holds dumps, unzip it first.")
+        raise DbgextError("That zip has too many entries for a snapshot. If it holds dumps or traces, unzip it.")
 
 
 def _check_limits(data: bytes, most: int) -> None:

@@ -21,6 +21,8 @@ _CHUNK = 1 << 20
 _ANY_RATIO_BYTES = 64 << 20
 _MOST_RATIO = 200  # Real traces are at 10 to 30.
 _RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]{0,400}?"rank"\s*:\s*(\d{1,7})\D')
+_EVENTS = b'"traceEvents"'
+_SEARCHED_CHUNKS = 6
 _NO_TRACE = "it is not a profiler trace"
 
 
@@ -59,18 +61,33 @@ def read_trace(trace: Path | bytes) -> bytearray:
     return data
 
 
+def is_trace(path: Path) -> bool:
+    """By its start alone."""
+    try:
+        return any(_EVENTS in text or _RANK.search(text) for text in itertools.islice(_texts(path), _SEARCHED_CHUNKS))
+    except DbgextError:
+        return False
+
+
+def _texts(path: Path) -> Iterator[bytes]:
+    """A JSON object in pieces that overlap, so that no key is cut in two. Nothing of any other file."""
+    tail = b""
+    for chunk in _chunks(path):
+        if not tail and not chunk.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+            return
+        yield tail + chunk
+        tail = chunk[-1000:]
+
+
 def _claimed_rank(path: Path, file_count: int) -> int | None:
-    tail, is_trace = b"", False
-    for number, chunk in enumerate(_chunks(path)):
-        if number == 0 and not chunk.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-            break
-        text = tail + chunk
+    has_events = False
+    for number, text in enumerate(_texts(path), 1):
         if match := _RANK.search(text):
             return int(match[1])
-        is_trace, tail = is_trace or b'"traceEvents"' in text, text[-1000:]
-        if not is_trace and number > 4:  # Before reading all of something else.
+        has_events = has_events or _EVENTS in text
+        if not has_events and number >= _SEARCHED_CHUNKS:  # Before reading all of something else.
             break
-    if not is_trace:
+    if not has_events:
         raise DbgextError(_NO_TRACE)
     # Other numbers in a trace's name are mostly pids and times.
     rank = rank_of(path)
