@@ -149,6 +149,8 @@ def test_native_samples(steered, tmp_path):
     assert "step" in functions
     assert any("sleep" in function or "select" in function for function in functions)
     assert "step (train.py:" in (tmp_path / "flames.html").read_text()
+    samples.save(tmp_path / "flames.json")
+    assert json.loads((tmp_path / "flames.json").read_text()) == json.loads(samples.to_json())
     with pytest.raises(DbgextError, match="--slow"):
         samples.differential  # noqa: B018
 

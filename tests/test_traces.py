@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ import dbgext
 from dbgext import DbgextError
 from dbgext.analysis.speed.intervals import Intervals
 from dbgext.sources import trace_files
+from tests import simulation
 from tests.harness import SHARED, cli
 
 KINETO = SHARED / "data/kineto"
@@ -58,6 +60,44 @@ def test_real_traces_agree_with_holistic_trace_analysis(folder, rank, figures):
     assert row.tolist() == pytest.approx(figures, abs=0.5, nan_ok=True)
     assert profile.failures == {}
     assert "device idle" in profile._repr_html_()
+
+
+@needs_real_traces
+@pytest.mark.parametrize("folder", ["nccl_2rank", "nccl_args", "cpu_only"])
+def test_the_shares_of_real_traces_add_up(folder):
+    rows = str(dbgext.connect(KINETO / folder).profile()).split("\n\n")[1].splitlines()[1:]
+    assert [sum(percentages(row)) for row in rows] == pytest.approx([100] * len(rows), abs=0.25)
+
+
+def percentages(row):
+    return [float(share) for share in re.findall(r"([\d.]+)%", row)]
+
+
+def test_each_moment_of_a_device_counts_once_and_the_overlap_is_told(tmp_path):
+    kernels = [("gemm", 0, 400, 1), ("ncclKernel_AllReduce", 200, 500, 2), ("gemm", 900, 100, 1)]
+    events = [event(name, start, length, "kernel", stream) for name, start, length, stream in kernels]
+    profile = write(tmp_path, a=json.dumps({"traceEvents": events}).encode()).profile()
+    _, table, note, *_ = str(profile).split("\n\n")
+    assert percentages(table) == [50, 30, 0, 0, 20]
+    assert note.startswith("Computation overlaps 40.0% of")
+
+
+def test_traces_are_not_called_dumps(tmp_path):
+    job = write(tmp_path / "run", a=trace(0), b=trace(1), config=b"{}")
+    assert repr(job) == f"<dbgext traces in {tmp_path / 'run'}>"
+    for verb in (job.ranks, job.stacks, job.collectives, job.heatmap, job.env, lambda: job.save(tmp_path / "x.zip")):
+        with pytest.raises(DbgextError, match="holds profiler traces") as refusal:
+            verb()
+        assert "dump" not in str(refusal.value).replace(str(tmp_path), "")
+    assert (job.diagnose().state, job.diagnose().culprits) == ("unknown", [])
+
+    run = simulation.Run([[0, 1]], {rank: [simulation.Call(0, "barrier")] for rank in (0, 1)})
+    folder = simulation.write(tmp_path / "both", run.dumps())
+    assert repr(dbgext.connect(folder)).startswith("<dbgext dumps in")
+    both = write(folder, kineto=trace(0))
+    assert repr(both).startswith("<dbgext dumps and traces in")
+    assert both.diagnose().state == "healthy"
+    assert list(both.diagnose().failures.values()) == ["kineto.json: it is a profiler trace, which `profile` reads"]
 
 
 @needs_real_traces

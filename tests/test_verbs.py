@@ -135,13 +135,18 @@ def test_eval_errors_and_huge_values_are_rows(hung):
     result = job.eval("1 // rank")
     assert list(result.df["value"]) == [None, 1, 0, 0]
     assert list(result.failures) == [0]
-    assert "ZeroDivisionError" in str(result)
+    assert str(result).startswith("Rank 0 raised ZeroDivisionError. Rank 1 differs from the rest.")
+    assert str(job.eval("nope")).startswith("Ranks 0-3 raised NameError.\n")
+    assert str(job.eval("nope if rank else 1")).startswith("Ranks 1-3 raised NameError. Rank 0 gave a value.")
+    assert str(job.eval("nope if rank else 1 / 0")).startswith("Ranks 0-3 raised 2 kinds of error.")
+    assert "`" not in job.eval("1", frame="nope")._repr_html_()
     assert job.eval("Secretive()", ranks=0).failures == {0: "ValueError: no repr"}
     assert "[cut:" in job.eval("'x' * 10**7", ranks=0).df["value"][0]
     assert "[cut:" in job.eval("list(range(10**6))", ranks=0).df["value"][0][-1]
     assert "not in a function named 'nope'" in job.eval("1", frame="nope").failures[0]
     slow = job.eval("time.sleep(30 * (rank == 1))", timeout=1)
     assert list(slow.failures) == [1]
+    assert str(slow).startswith("Rank 1 gave no value. The same on ranks 0,2-3.")
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,11 @@ class Format(Enum):
 
 
 OF_ANY_RESULT = {
-    ".html": Format.HTML,
-    ".md": Format.MARKDOWN,
-    ".txt": Format.TEXT,
     ".json": Format.JSON,
     ".csv": Format.CSV,
+    ".txt": Format.TEXT,
+    ".html": Format.HTML,
+    ".md": Format.MARKDOWN,
 }
 _SPELLINGS = {".htm": ".html", ".markdown": ".md"}
 _PICTURES = ".png .jpg .jpeg .gif .svg .webp .bmp .tif .tiff .eps .ps .pdf"

@@ -1,4 +1,4 @@
-"""A folder or glob of FlightRecorder dumps or profiler traces, and of the stacks that torch's debug server leaves beside them."""
+"""A folder or glob of FlightRecorder dumps, profiler traces, or the stacks that torch's debug server leaves."""
 
 import contextlib
 import glob
