@@ -21,13 +21,14 @@ from dbgext.frontends.options import (
     TraceOption,
     keyword_arguments,
     seconds,
-    verb,
 )
+from dbgext.frontends.registering import verb
 from dbgext.gathering import devices, diagnosis, plan, plugins, readings, saving, windows
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.console import Console, who_am_i
 from dbgext.gathering.monitor import Monitor
+from dbgext.gathering.successors import succession_of
 from dbgext.gathering.traces import read_recording
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption
@@ -171,6 +172,8 @@ class Job:
         wanted = _optional_ranks(ranks)
         evidence, replies = diagnosis.gather(self._asker(timeout), wanted)
         judgement = _answer(judge(evidence), replies.interrupted)
+        if succession := succession_of(self._source):
+            judgement.summary += f" {succession.names}"
         missing = lacking(replies, world_size=len(evidence.look.rank))
         if replies.interrupted:
             return Verdict(judgement, missing)
@@ -393,6 +396,11 @@ class Job:
     def console(self, rank: int, timeout: float | None = None, *, take_over: bool = False) -> Console:
         """A pdb console for programs: `with job.console(2) as pdb: pdb.run("p loss")`."""
         return Console(self._source, parse_ranks(rank)[0], self._timeout(timeout), take_over)
+
+    def notice_of_end(self) -> str:
+        """If this job has ended and another is live, their names and how to switch. Otherwise it is empty."""
+        succession = succession_of(self._source)
+        return succession.notice if succession else ""
 
     def _diagnose_traces(self, ranks: Ranks | None, output: FileName | None) -> Verdict:
         profile = self.profile(ranks)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from dbgext.frontends.demo import Demo
-from dbgext.frontends.options import VERBS, VIA, Option
+from dbgext.frontends.options import VIA, Option
+from dbgext.frontends.registering import VERBS
 from dbgext.frontends.verbs import Jobs, Verbs
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import Registry

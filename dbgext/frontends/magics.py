@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any, cast
 
@@ -12,12 +13,14 @@ from IPython.core.magic import no_var_expand
 
 from dbgext.frontends import commands
 from dbgext.frontends.options import VIA, Option, seconds
+from dbgext.frontends.registering import VERBS
 from dbgext.frontends.verbs import Jobs, Verbs
 from dbgext.launching.demo import NAME_PREFIX
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import printable
 from dbgext.results.base import Result
 
+_LIVE_VIEWS = ("watch", "dashboard")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
@@ -60,12 +63,19 @@ class Magics:
 
     def _call(self, name: str, function: commands.Command, arguments: argparse.Namespace) -> object:
         result = commands.call(function, arguments, self._jobs, self._connected)
+        if self._connected and self._hides_its_notice(name, arguments) and (notice := self._connected.notice_of_end()):
+            print(printable(notice), file=sys.stderr)
         if name == "demo":
             was_on_demo = self._connected is not None and self._connected.name.startswith(NAME_PREFIX)
             self._connected = cast(Verbs | None, result) or (None if was_on_demo else self._connected)
         if isinstance(result, Result) and arguments.json:
             return print(result.to_json())
         return result
+
+    def _hides_its_notice(self, name: str, arguments: argparse.Namespace) -> bool:
+        """Whether it went to the connected job, and shows no result that could say that this has ended."""
+        is_to_connected = name in VERBS and arguments.job is None and arguments.via is None
+        return is_to_connected and (arguments.json or name in _LIVE_VIEWS)
 
 
 _by_shell: dict[InteractiveShell, Magics] = {}

@@ -5,22 +5,11 @@ import json
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.limits import checked_duration
 from dbgext.protocol.ranksets import Ranks
-
-Method = TypeVar("Method", bound=Callable[..., object])
-
-VERBS: dict[str, Callable[..., object]] = {}
-
-
-def verb(method: Method) -> Method:
-    """Make a method of Job a magic and a command as well."""
-
-    VERBS[method.__name__] = method
-    return method
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from rich.console import Group
 
 from dbgext.protocol.failures import Code, Failures
 from dbgext.views import common, markup, terminal
+from dbgext.views.surroundings import on_screen
 from dbgext.views.terminal import Block
 
 
@@ -22,6 +23,11 @@ class Result:
         self.is_interrupted = any(failure.code == Code.INTERRUPTED for failure in failures.values())
         self._failures = failures
         self._notes = notes or {}
+        self._notice = ""
+
+    def add_notice(self, text: str) -> None:
+        """Shown under it on a screen, and not in a file."""
+        self._notice = text
 
     @cached_property
     def df(self) -> pd.DataFrame:
@@ -42,14 +48,17 @@ class Result:
         return terminal.group(self._all_blocks())
 
     def _all_blocks(self) -> list[Block]:
-        return [*self._blocks(), terminal.styled("\n".join(self._remarks()), terminal.REMARK)]
+        return [*self._blocks(), terminal.styled("\n".join(self._all_remarks()), terminal.REMARK)]
 
     def _repr_html_(self) -> str | None:
         return markup.styled(self.bare_html())
 
     def bare_html(self) -> str:
         """For a page that already has the style."""
-        return self._html() + markup.render("remarks", remarks=self._remarks())
+        return self._html() + markup.render("remarks", remarks=self._all_remarks())
+
+    def _all_remarks(self) -> list[str]:
+        return list(filter(None, [on_screen(self._notice), *self._remarks()]))
 
     def _remarks(self) -> list[str]:
         return common.remarks(self._failures, self._notes)

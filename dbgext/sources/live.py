@@ -78,6 +78,16 @@ class LiveSource:
         replies.failures.update(dict.fromkeys(wanted - {process.rank for process in asked}, NOT_REGISTERED))
         return replies
 
+    def has_ended(self) -> bool:
+        """Asks nobody while a process that was listed may be alive."""
+        if any(process.may_be_alive() for process in self._listed):
+            return False
+        try:
+            processes = self._processes()
+        except DbgextError:  # Out of reach is not ended.
+            return False
+        return bool(processes) and not any(process.may_be_alive() for process in processes)
+
     def _processes(self, anew: bool = False) -> list[Process]:
         """Ranks join, exit and restart, so the list is read again, unless that would take much of the time."""
         began = time.monotonic()
