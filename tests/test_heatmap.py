@@ -147,7 +147,7 @@ def test_a_rank_that_was_asked_earlier_owes_nothing(tmp_path):
     dumps[1]["entries"] = dumps[1]["entries"][:2]
     dumps[1]["pg_status"]["0"] = {"last_enqueued_collective": 2, "last_completed_collective": 2}
     stages = dbgext.connect(write(tmp_path, dumps)).heatmap().df.groupby("rank")["stage"].agg(list)
-    assert stages[1][:4] == ["completed"] * 2 + ["not seen"] * 2
+    assert stages[1] == ["completed"] * 2 + ["not seen"] * 3
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The result of `heatmap`."""
 
-import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,8 +7,9 @@ import pandas as pd
 
 from dbgext.analysis.heatmap.grid import Grid
 from dbgext.protocol.failures import Failures
-from dbgext.results.base import Result, write_file
-from dbgext.views import figures, markup
+from dbgext.results.files import OF_ANY_RESULT, Format, Formats
+from dbgext.results.report import Savable
+from dbgext.views import common, figures, markup
 from dbgext.views.heatmap import figure, styles, table, text
 from dbgext.views.terminal import Block
 
@@ -19,23 +19,24 @@ if TYPE_CHECKING:
 _NO_ROOM = "not drawn, for lack of room. --ranks chooses the rows"
 
 
-class Heatmap(Result):
+class Heatmap(Savable):
+    formats = Formats("heatmap", OF_ANY_RESULT, otherwise=Format.HTML)
+
     def __init__(self, grid: Grid, title: str, failures: Failures, live_job: str | None = None) -> None:
         undrawn = grid.undrawn
         super().__init__(failures, {_NO_ROOM: undrawn} if undrawn else {})
         self._grid, self._title, self._live_job = grid, title, live_job
-        self._saved_as = ""
 
     @cached_property
     def figure(self) -> "Figure":
         """The plotly figure."""
         return figure.as_figure(self._grid, self._title, self._live_job, self._remarks())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML page that needs no network."""
-        self._saved_as = str(write_file(path, self._page().encode()))
+    def _content(self, kind: Format) -> bytes:
+        return self._html_page().encode() if kind == Format.HTML else super()._content(kind)
 
-    def _page(self) -> str:
+    def _html_page(self) -> str:
+        """One page that needs no network."""
         remarks = markup.styled(markup.render("remarks", remarks=self._remarks()))
         style, script = markup.asset("heatmap.css"), markup.asset("heatmap.js")
         page = markup.render("heatmap_page", style=style, script=script, remarks=remarks)
@@ -59,7 +60,7 @@ class Heatmap(Result):
         return self._grid.table()
 
     def _blocks(self) -> list[Block]:
-        return [*text.as_blocks(self._grid, self._title), self._saved_as and f"Wrote {self._saved_as}"]
+        return [*text.as_blocks(self._grid, self._title), common.wrote(self._saved_as)]
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
         # Front ends that cannot draw plotly fall back on the table.

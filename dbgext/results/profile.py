@@ -9,16 +9,18 @@ from urllib.parse import urlsplit
 import pandas as pd
 
 from dbgext.analysis.speed import breakdown, operators
-from dbgext.analysis.speed.breakdown import RankTrace, Timeline
+from dbgext.analysis.speed.breakdown import RankTrace
 from dbgext.analysis.speed.hot_lines import least_waiting
 from dbgext.analysis.speed.recording import Recording
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks, select_ranks
-from dbgext.results.base import Result, Table, plain, write_file
+from dbgext.results import report
+from dbgext.results.base import Table, plain
+from dbgext.results.files import OF_ANY_RESULT, Format, Formats
 from dbgext.views import common, terminal, timeline
 from dbgext.views import profile as view
 from dbgext.views.merged_trace import merge
-from dbgext.views.surroundings import in_kernel
+from dbgext.views.surroundings import in_kernel, on_screen
 from dbgext.views.terminal import Block
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 PERFETTO_VARIABLE = "DBGEXT_PERFETTO_URL"
 _PUBLIC_PERFETTO = "https://ui.perfetto.dev"
 _EVENT_COLUMNS = ["name", "category", "kind", "on_device", "process", "thread", "start_us", "duration_us", "step"]
+_TRACE_FORMATS = {".json": Format.TRACE, ".json.gz": Format.GZIPPED_TRACE, ".gz": Format.GZIPPED_TRACE}
 _MOST_ROWS = 16
 _MOST_COLUMNS = 8
 
@@ -46,14 +49,15 @@ def perfetto_address(given: str | None) -> str:
     )
 
 
-class Profile(Result):
+class Profile(report.Savable):
     """`.df` has a row for each event, with times in microseconds on one clock for all ranks."""
+
+    formats = Formats("profile", OF_ANY_RESULT | _TRACE_FORMATS, otherwise=Format.TRACE)
 
     def __init__(self, recording: Recording, name: str, perfetto: str) -> None:
         super().__init__(recording.failures, recording.notes)
         self.alignment = recording.alignment
         self._recording, self._traces, self._name, self._perfetto = recording, recording.traces, name, perfetto
-        self._saved_as = ""
 
     @cached_property
     def breakdown(self) -> pd.DataFrame:
@@ -73,7 +77,7 @@ class Profile(Result):
     @cached_property
     def timeline(self) -> "Figure":
         """A plotly figure of what each rank does over time."""
-        return timeline.as_figure(breakdown.timeline(self._traces, 4000))
+        return timeline.as_figure(self._traces)
 
     @property
     def figure(self) -> "Figure":
@@ -106,10 +110,12 @@ class Profile(Result):
         wanted = select_ranks(parse_ranks(ranks), [trace.rank for trace in self._traces], "The profile")
         return [trace for trace in self._traces if trace.rank in wanted]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one trace of all ranks, for Perfetto. It is gzipped if the name ends in .gz."""
-        content = self._gzipped() if os.fspath(path).endswith(".gz") else b"".join(merge(self._recording))
-        self._saved_as = str(write_file(path, content))
+    def _content(self, kind: Format) -> bytes:
+        if kind == Format.TRACE:
+            return b"".join(merge(self._recording))
+        if kind == Format.GZIPPED_TRACE:
+            return self._gzipped()
+        return report.page(kind, self._name, {"Profile": self}) if kind in report.PAGES else report.data(kind, self)
 
     def perfetto(self, url: str | None = None) -> "PerfettoButton":
         """The button that opens the merged trace in Perfetto."""
@@ -141,31 +147,46 @@ class Profile(Result):
             list(dict.fromkeys([*first, *sorted((t.rank for t in self._traces), key=self.slow.__contains__)]))[:most]
         )
 
-    def _parts(self, slices: int) -> tuple[view.Section, Timeline, view.Section]:
+    @cached_property
+    def _shown_traces(self) -> list[RankTrace]:
         ranks = self._shown(_MOST_ROWS)
-        return (
-            view.breakdown_section(self.breakdown[self.breakdown["rank"].isin(ranks)], self.slow),
-            breakdown.timeline([trace for trace in self._traces if trace.rank in ranks], slices),
-            view.operator_section(self.operators, self._shown(_MOST_COLUMNS)),
-        )
+        return [trace for trace in self._traces if trace.rank in ranks]
+
+    def _operator_section(self) -> view.Section:
+        return view.operator_section(self.operators, self._shown(_MOST_COLUMNS))
 
     def _footer(self) -> str:
-        more = f"All {len(self._traces)} ranks are in .breakdown and .operators." * (len(self._traces) > _MOST_COLUMNS)
-        return " ".join(filter(None, [more, self.alignment, self._saved_as and f"Wrote {self._saved_as}"]))
+        count, more = len(self._traces), ""
+        if count > _MOST_COLUMNS:
+            more = f"Not all of the {count} ranks are shown.{on_screen(' All are in .breakdown and .operators.')}"
+        return " ".join(filter(None, [more, self.alignment, common.wrote(self._saved_as)]))
 
     def _blocks(self) -> list[Block]:
         headline = terminal.styled(view.headline(self.breakdown, self.slow, self.operators), terminal.HEADLINE)
         if not self._traces:
             return [headline]
-        shares, over_time, top = self._parts(80)
-        return [headline, shares.block(), timeline.as_text(over_time), top.block(), self._footer()]
+        return [
+            headline,
+            view.breakdown_section(self._shown_traces, self.slow).block(),
+            view.overlap_note(self._shown_traces),
+            timeline.as_text(self._shown_traces),
+            self._operator_section().block(),
+            self._footer(),
+        ]
 
     def _html(self) -> str:
-        html = common.table_html((), (), view.headline(self.breakdown, self.slow, self.operators))
+        headline = common.table_html((), (), view.headline(self.breakdown, self.slow, self.operators))
         if not self._traces:
-            return html
-        shares, over_time, top = self._parts(800)
-        return html + shares.html() + timeline.as_html(over_time) + top.html() + common.aside_html(self._footer())
+            return headline
+        parts = [
+            headline,
+            view.breakdown_section(self._shown_traces, self.slow).html(),
+            common.aside_html(view.overlap_note(self._shown_traces)),
+            timeline.as_html(self._shown_traces),
+            self._operator_section().html(),
+            common.aside_html(self._footer()),
+        ]
+        return "".join(parts)
 
     def _ipython_display_(self) -> None:
         """The evidence is static, and stays in a saved notebook. Only the button under it is a widget."""

@@ -7,7 +7,8 @@ from dbgext.analysis.phases import locate
 from dbgext.analysis.speed.flames import Flame
 from dbgext.protocol.places import Owner, owner_of
 from dbgext.protocol.text import one_line
-from dbgext.views.markup import render
+from dbgext.views.markup import render, with_fallback
+from dbgext.views.surroundings import on_screen
 
 _NARROWEST = 0.004
 _NARROWEST_IN_TEXT = 0.03
@@ -51,7 +52,8 @@ def as_html(root: Flame, title: str, is_differential: bool) -> str:
 
     boxes = list(_boxes(root, _NARROWEST))
     depth = max(box.depth for box in boxes) + 1
-    return render("flames", boxes=boxes, depth=depth, colour=colour, title=title, is_differential=is_differential)
+    drawing = render("flames", boxes=boxes, depth=depth, colour=colour, title=title, is_differential=is_differential)
+    return with_fallback(drawing, as_text(root, title, is_differential))
 
 
 def as_text(root: Flame, title: str, is_differential: bool) -> str:
@@ -65,4 +67,4 @@ def as_text(root: Flame, title: str, is_differential: bool) -> str:
             change = f" {round(100 * (flame.share - flame.usual)):+4d}%" * is_differential
             lines.append(f"{flame.share:5.0%}{change}  {'  ' * len(shown)}{box.label}")
             shown.append(box.depth)
-    return "\n".join(lines[:_MOST_LINES] + ["… More is in .df."] * (len(lines) > _MOST_LINES))
+    return "\n".join(lines[:_MOST_LINES] + [f"…{on_screen(' More is in .df.')}"] * (len(lines) > _MOST_LINES))

@@ -52,6 +52,7 @@ class Cells:
         self.index = {rank: row for row, rank in enumerate(self.ranks.tolist())}
         self._like = np.array([self.index.get(look.rank[rank].like, row) for rank, row in self.index.items()])
         self._has_record = np.array([look.rank[rank].has_record for rank in self.index])
+        self._is_outdated = np.isin(self.ranks, list(focus.graph.facts.outdated))
         self._is_accused = np.isin(self.ranks, list(focus.accused))
         # A dump may be of the active entries alone. Then a completed one has not been lost.
         self._keeps_completed = np.isin(self.ranks, look.entries.loc[look.entries["done"], "rank"].unique())
@@ -104,10 +105,10 @@ class Cells:
         needs_all = ~entries["op"].isin(PARTIAL_OPS)
         is_completed = seats.are_in(set(entries.loc[entries["done"] & needs_all, "group"]))
         cannot_end = seats.have_a_peer(~has_issued & self._has_record) & ~is_completed & bool(needs_all.all())
+        may_have_come_since = is_completed | self._is_outdated | self._focus.is_moving
         by_condition = {
             Cell.SILENT: ~self._has_record,
-            # A peer's completion shows that the rank has come since it was asked.
-            Cell.UNRECORDED: (~has_issued & (is_completed | self._focus.is_moving)) | (has_issued & cannot_end),
+            Cell.UNRECORDED: np.where(has_issued, cannot_end, may_have_come_since),
             Cell.MISSING: ~has_issued,
             Cell.OVERWRITTEN: self._keeps_completed,
         }
@@ -141,7 +142,8 @@ class Cells:
 
     def _mark_missing(self, states: States, ranks: set[int]) -> None:
         rows = self._rows(list(ranks))
-        states[rows] = np.where(self._has_record[rows], Cell.MISSING, Cell.SILENT)
+        seen = np.where(self._is_outdated[rows], Cell.UNRECORDED, Cell.MISSING)
+        states[rows] = np.where(self._has_record[rows], seen, Cell.SILENT)
 
     def _mark_faulty(self, states: States, at_fault: Bools, operation: Operation) -> None:
         """The accused ranks' own part in an operation of the fault."""

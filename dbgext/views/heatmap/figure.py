@@ -11,6 +11,7 @@ from dbgext.protocol.text import one_line
 from dbgext.views import figures
 from dbgext.views.figures import inked, plotly_text
 from dbgext.views.heatmap import styles
+from dbgext.views.markup import without_backticks
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -34,9 +35,9 @@ def as_figure(grid: Grid, title: str, live_job: str | None, remarks: list[str]) 
 
     cells: dict[str, object] = {"type": "heatmap", "hovertext": _hover(grid), "hoverinfo": "text", "xgap": 2, "ygap": 2}
     cells |= _lag_cells(grid) if grid.is_by_lag else _stage_cells(grid)
-    title_lines = [plotly_text(line) for line in textwrap.wrap(one_line(title.replace("`", ""), 400), _TITLE_WIDTH)]
+    title_lines = [plotly_text(line) for line in textwrap.wrap(one_line(without_backticks(title), 400), _TITLE_WIDTH)]
     caption = _CLICK_HINT + styles.DISTANCES * styles.has_distances(grid)
-    told = [plotly_text(one_line(remark, _LONGEST_REMARK)) for remark in remarks[:_MOST_REMARKS]]
+    told = [plotly_text(one_line(without_backticks(remark), _LONGEST_REMARK)) for remark in remarks[:_MOST_REMARKS]]
     title_lines += [f'<span style="font-size:12px">{line}</span>' for line in [*told, *_legend(grid), caption]]
     top = 24 + 19 * len(title_lines)
     left = 50 + _LETTER_PX * max((len(styles.row_label(row)) for row in grid.rows), default=0)
