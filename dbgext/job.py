@@ -14,17 +14,21 @@ from dbgext.frontends import screen, terminal_console, watch
 from dbgext.frontends.options import (
     DurationOption,
     Option,
+    OutputOption,
     RanksOption,
+    ReportOption,
     TimeoutOption,
+    TraceOption,
     keyword_arguments,
     seconds,
-    verb,
 )
+from dbgext.frontends.registering import verb
 from dbgext.gathering import devices, diagnosis, plan, plugins, readings, saving, windows
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.console import Console, who_am_i
 from dbgext.gathering.monitor import Monitor
+from dbgext.gathering.successors import succession_of
 from dbgext.gathering.traces import read_recording
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption
@@ -33,11 +37,11 @@ from dbgext.protocol.limits import checked_duration, checked_rate
 from dbgext.protocol.ranksets import Ranks, parse_ranks, select_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import one_line
-from dbgext.results import report
 from dbgext.results.base import Result, Table
 from dbgext.results.cluster import Reachability, StoreContents, settings_result
 from dbgext.results.collectives import Collectives, raw_result
 from dbgext.results.events import Events
+from dbgext.results.files import FileName
 from dbgext.results.heatmap import Heatmap
 from dbgext.results.jobs import jobs_result
 from dbgext.results.profile import Profile, perfetto_address
@@ -45,10 +49,12 @@ from dbgext.results.ranks import ranks_result
 from dbgext.results.samples import Samples
 from dbgext.results.saved import Saved
 from dbgext.results.stacks import Stacks
+from dbgext.results.trace_verdict import verdict_on_traces
 from dbgext.results.values import Transcript, values_result
-from dbgext.results.verdict import Verdict
+from dbgext.results.verdict import REPORT_FORMATS, Verdict, write_report
 from dbgext.sources.base import Source
 from dbgext.sources.discovery import Target, open_target
+from dbgext.sources.dumps import DumpSource
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.tables.network import network_tables
 from dbgext.tables.ranks import lacking
@@ -58,7 +64,7 @@ from dbgext.views.surroundings import in_kernel
 
 
 class Job:
-    """A live job, or the dumps or the snapshot that one left. Get one from `dbgext.connect`."""
+    """A live job, or the dumps, traces or snapshot that one left. Get one from `dbgext.connect`."""
 
     def __init__(self, source: Source, timeout: float, clock: Clock = time) -> None:
         self._source, self.timeout, self._clock = source, seconds(timeout), clock
@@ -75,7 +81,9 @@ class Job:
         if isinstance(self._source, SnapshotSource):
             saved = self._source.file.manifest
             return one_line(f"<dbgext snapshot {self.name} of {saved.job}, saved {saved.saved}>", 400)
-        return f"<dbgext {'job' if self._source.is_live else 'dumps in'} {self.name}>"
+        if isinstance(self._source, DumpSource):
+            return f"<dbgext {self._source.contents} in {self.name}>"
+        return f"<dbgext job {self.name}>"
 
     @staticmethod
     def jobs(ended: Annotated[bool, Option("also the jobs that have ended", flags=("--all",))] = False) -> Table:
@@ -127,11 +135,13 @@ class Job:
         *,
         by: Annotated[str, Option("what the colour shows", choices=("mismatch", "lag"))] = "mismatch",
         group: Annotated[str | None, Option("only this process group, by name or description", "GROUP")] = None,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write an HTML page", "FILE")] = None,
+        output: OutputOption = None,
     ) -> Heatmap:
         """Draw ranks against operations, at the place of the fault."""
         if by not in ("mismatch", "lag"):
             raise DbgextError(f"A heatmap cannot be by {by!r}. Choose mismatch or lag.")
+        if output is not None:
+            Heatmap.formats.choose(output)
         wanted = _optional_ranks(ranks)
         # All ranks are asked: the majority and the verdict do not depend on which rows are drawn.
         evidence, replies = diagnosis.gather(self._asker(timeout), None, with_reason=False)
@@ -151,21 +161,25 @@ class Job:
         ranks: RanksOption = None,
         timeout: TimeoutOption = None,
         *,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write a report: .html or .md", "FILE")] = None,
+        output: ReportOption = None,
     ) -> Verdict:
         """Say whether the job is hung, slow or healthy, and name the rank, the cause and the line."""
         if output is not None:
-            report.check_name(output)
+            REPORT_FORMATS.choose(output)
+        if isinstance(self._source, DumpSource) and self._source.has_only_traces:
+            return self._diagnose_traces(ranks, output)
         wanted = _optional_ranks(ranks)
         evidence, replies = diagnosis.gather(self._asker(timeout), wanted)
         judgement = _answer(judge(evidence), replies.interrupted)
+        if succession := succession_of(self._source):
+            judgement.summary += f" {succession.names}"
         missing = lacking(replies, world_size=len(evidence.look.rank))
         if replies.interrupted:
             return Verdict(judgement, missing)
         judgement.findings += plugins.extra_findings(self, Verdict(judgement, missing))
         verdict = Verdict(judgement, missing)
         if output is not None:
-            report.write(output, self.name, verdict, self._report_sections(verdict, ranks, timeout))
+            write_report(output, self.name, verdict, lambda: self._report_sections(verdict, ranks, timeout))
         return verdict
 
     @verb
@@ -179,10 +193,12 @@ class Job:
         memory: Annotated[bool, Option("record allocations")] = False,
         stacks: Annotated[bool, Option("record Python calls, which slows the job most")] = False,
         all_steps: Annotated[bool, Option("count the kernels of a trace's last ProfilerStep too")] = False,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write the merged trace", "FILE")] = None,
+        output: TraceOption = None,
         perfetto_url: Annotated[str | None, Option("the Perfetto UI that the button opens", "URL")] = None,
     ) -> Profile:
         """Run torch's profiler on the ranks at the same time, or read trace files, and compare the ranks."""
+        if output is not None:
+            Profile.formats.choose(output)
         address = perfetto_address(perfetto_url)
         query = handlers.PROFILE(
             {"duration": checked_duration(duration), "shapes": shapes, "memory": memory, "stacks": stacks}
@@ -205,9 +221,11 @@ class Job:
         native: Annotated[bool, Option("C++ frames too, which pauses the rank for each sample")] = False,
         all_threads: Annotated[bool, Option("draw every thread, not only the main one")] = False,
         slow: Annotated[Ranks | None, Option("compare these with the rest (default: who waits least)", "RANKS")] = None,
-        output: Annotated[str | os.PathLike[str] | None, Option("also write an HTML page", "FILE")] = None,
+        output: OutputOption = None,
     ) -> Samples:
         """Sample the ranks' stacks with py-spy, and draw the slow ranks against the rest."""
+        if output is not None:
+            Samples.formats.choose(output)
         per_second = (20 if native else 100) if rate is None else checked_rate(rate)
         query = handlers.SAMPLE({"duration": checked_duration(duration), "rate": per_second, "native": native})
         chosen = _optional_ranks(slow)
@@ -377,6 +395,20 @@ class Job:
     def console(self, rank: int, timeout: float | None = None, *, take_over: bool = False) -> Console:
         """A pdb console for programs: `with job.console(2) as pdb: pdb.run("p loss")`."""
         return Console(self._source, parse_ranks(rank)[0], self._timeout(timeout), take_over)
+
+    def notice_of_end(self) -> str:
+        """If this job has ended and another is live, their names and how to switch. Otherwise it is empty."""
+        succession = succession_of(self._source)
+        return succession.notice if succession else ""
+
+    def _diagnose_traces(self, ranks: Ranks | None, output: FileName | None) -> Verdict:
+        profile = self.profile(ranks)
+        if profile.is_interrupted:
+            raise Interruption
+        verdict = verdict_on_traces(profile)
+        if output is not None:
+            write_report(output, self.name, verdict, lambda: {"Profile": profile})
+        return verdict
 
     def _report_sections(self, verdict: Verdict, ranks: Ranks | None, timeout: float | None) -> dict[str, Result]:
         """A verb that the source lacks, as dumps lack stacks, gets no section."""

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import dbgext
+from dbgext.analysis.heatmap import build
 from dbgext.sources import survey
 from tests.answers import ZOO
 from tests.draws import some_of
@@ -130,13 +131,23 @@ def test_a_rank_does_not_owe_the_group_that_it_is_making():
     assert sorted(own["state"]) == ["mismatched", "missing"]
 
 
+def test_ranks_that_get_no_row_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_MOST_ROWS", 3)
+    monkeypatch.setattr(build, "_KEPT_COMMON_ROWS", 1)
+    own = {rank: [Call(0, "all_reduce")] * (1 + rank % 12) for rank in range(36)}
+    heatmap = dbgext.connect(write(tmp_path, Run([list(own)], own).dumps(ahead=12))).heatmap()
+    assert heatmap.df["rank"].nunique() == 36
+    assert len(heatmap.figure.data[0].z) == 3
+    assert "not drawn" in heatmap.figure.layout.title.text
+
+
 def test_a_rank_that_was_asked_earlier_owes_nothing(tmp_path):
     """Its peers have completed what its dump does not have yet."""
     dumps = stopped_early(2)
     dumps[1]["entries"] = dumps[1]["entries"][:2]
     dumps[1]["pg_status"]["0"] = {"last_enqueued_collective": 2, "last_completed_collective": 2}
     stages = dbgext.connect(write(tmp_path, dumps)).heatmap().df.groupby("rank")["stage"].agg(list)
-    assert stages[1][:4] == ["completed"] * 2 + ["not seen"] * 2
+    assert stages[1] == ["completed"] * 2 + ["not seen"] * 3
 
 
 @pytest.mark.parametrize(
