@@ -284,9 +284,10 @@ def test_hostile_text_stays_text(jobs, lab, hostile_job, page):
     enter(console := page.locator(".dbgext-console"), "where")
     expect(console.get_by_role("log")).to_contain_text("<img src=x onerror=alert(5)>")
     expect(page.locator(".jp-toast-message")).to_contain_text("hostile: HUNG")
+    expect(page.locator(".jp-toast-message")).not_to_contain_text("\u202e")
     for number in range(1, len(cells)):
         expect(page.locator(".jp-OutputArea").nth(number)).to_contain_text("<img src=x")
-    page.locator(".jp-RenderedPlotly .nsewdrag").first.hover(force=True)
+    page.locator(".jp-RenderedPlotly .nsewdrag").first.hover(force=True, position={"x": 15, "y": 15})
     expect(page.locator(".hovertext")).to_be_visible()
     board = page.locator(".dbgext-board")
     board.locator("button.tile.culprit").click()

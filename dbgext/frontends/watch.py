@@ -8,6 +8,7 @@ from dbgext.frontends.verbs import Verbs
 from dbgext.gathering.plan import Plan
 from dbgext.gathering.watcher import Watcher
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.text import printable
 from dbgext.results.events import Event, Events
 from dbgext.views.common import aside_html
 from dbgext.views.markup import styled
@@ -105,14 +106,15 @@ class Watch(Events):
         with self._lock:
             self.add(event)
             view, html = self._view, self.bare_html()
-            notice = {"number": len(self._events), "kind": event.kind, "text": event.text, "clock": event.clock}
+            text = printable(event.text)
+            notice = {"number": len(self._events), "kind": event.kind, "text": text, "clock": event.clock}
             with view.hold_sync():
                 view.html, view.notices = html, [*view.notices, notice][-_KEPT_NOTICES:]
                 self._show_state()
             as_of = f"As of {event.clock}. Only the page that ran this cell gets later events."
             bundle = {"text/plain": f"{self!r}\n\n{self.log()}", "text/html": styled(html + aside_html(as_of))}
             # An extension of the first release reads the metadata, for its notification and the status bar.
-            metadata = {"dbgext": {"kind": event.kind, "job": event.job, "text": event.text}}
+            metadata = {"dbgext": {"kind": event.kind, "job": event.job, "text": text}}
             self._output.update(bundle | view.address, raw=True, metadata=metadata)
 
     def _ipython_display_(self) -> None:
