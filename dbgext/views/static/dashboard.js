@@ -52,7 +52,7 @@ function moveFocus(event) {
 function makeRankBox(model, select) {
   const box = element("input", { type: "number", min: 0, required: "", title: "Enter shows this rank" });
   const problem = element("span", { role: "alert" });
-  // JupyterLab cancels Enter in an output, so there is no `change` to listen for.
+  // In a JupyterLab output, Enter raises no `change`.
   box.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;
     const size = model.get("size");
