@@ -156,3 +156,14 @@ def test_a_job_that_has_moved_on_since_its_digests_is_not_hung():
     finished = {rank: live_body(dump, [g for g in described if rank in g[2]], NOW) for rank, dump in dumps.items()}
     judgement = judged(surveyed(bodies_with_fault(0, "many absent"), later=finished))[1]
     assert (judgement.state, judgement.culprits) == ("healthy", [])
+
+
+@pytest.mark.parametrize("state", ["unreachable", "stopped"])
+def test_a_rank_that_froze_inside_a_collective_is_blamed_and_not_the_peer_that_it_left_there(state):
+    """Rank 1 got all that it needed from rank 0, and rank 2 did not."""
+    world = [0, 1, 2]
+    dumps = Run([world], in_step([world], [(Call(0, "all_reduce"), None)] * 9), (2, 6)).dumps(backend="gloo")
+    bodies = {rank: live_body(dump, [("0", "default_pg", tuple(world))], NOW) for rank, dump in dumps.items()}
+    bodies[0] = {"status": {"state": state}}
+    judgement = judged(Replies([Answer(rank, "", 1, body) for rank, body in bodies.items()], world_size=3))[1]
+    assert (judgement.cause, judgement.culprits) == (state, [0])

@@ -124,6 +124,11 @@ class _Matcher:
     def _has_exited(self, rank: int) -> bool:
         return self._look.rank[rank].state == "exited"
 
+    def _may_still_owe(self, rank: int) -> bool:
+        """A process that froze inside a collective may have served some of its peers, and not the others."""
+        row = self._look.rank[rank]
+        return row.has_record or row.state in ("stopped", "unreachable")
+
     @cached_property
     def _pending_collectives(self) -> dict[str, dict[int, dict[int, int]]]:
         """By group, rank and sequence number, the entry's id."""
@@ -149,7 +154,7 @@ class _Matcher:
             elif seq not in own:
                 operation.completed.add(member)
         if operation.completed and operation.entry.op not in PARTIAL_OPS:  # Then all have come, those unseen too.
-            operation.missing = {member for member in operation.missing if self._look.rank[member].has_record}
+            operation.missing = {member for member in operation.missing if self._may_still_owe(member)}
         if operation.missing and not operation.completed and all(wait.is_queued for wait in operation.waits):
             operation.behind -= waiters  # None of them has got to it, so they do not wait for each other here.
 
