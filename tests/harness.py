@@ -65,6 +65,13 @@ class RunningJob:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
+    def kill_ranks(self):
+        """Of a job from the fork launcher. Their sidecars live to note it."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for rank in psutil.Process(self.process.pid).children():
+                rank.kill()
+        self.finish()
+
     def wait_for_log(self, text, count=1, timeout=90):
         def is_there():
             has_ended = self.process.poll() is not None

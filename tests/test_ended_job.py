@@ -19,7 +19,7 @@ def test_each_magic_names_both_jobs_and_how_to_switch(jobs, shell, monkeypatch):
     assert "has ended" not in str(old.ranks())
     jobs.kill()
     jobs.wait_until_gone()
-    assert old.diagnose().summary.endswith("The job old has ended.")
+    assert "Switch" not in str(old.diagnose())
 
     start_sleeper(jobs, "new")
     wait_for(lambda: list(dbgext.jobs().df["name"]) == ["new"], "the new job")

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -261,8 +260,7 @@ def hostile_job(jobs):
     running = jobs.start(TESTS / "hostile.py", 3, name="hostile")
     running.wait_until_hung()
     yield running.connect()
-    for rank in psutil.Process(running.process.pid).children():
-        rank.kill()
+    running.kill_ranks()
 
 
 def test_hostile_text_stays_text(jobs, lab, hostile_job, page):

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from dbgext.frontends.page import PAGE_LEASE_S
 from tests.harness import DBGEXT, ROOT, TESTS, line_of, need_program, wait_for
-from tests.lab import browser_page, enter, open_notebook, reload_with, screenshot
+from tests.lab import browser_page, button, click_cell, enter, open_notebook, reload_with, screenshot
 from tests.test_console import LOOP, moves
 
 pytestmark = pytest.mark.browser
@@ -58,9 +58,9 @@ def test_stepping_with_buttons_through_a_reload_and_a_closed_tab(jobs):
         expect(console.get_by_role("status")).to_have_text("stopped")
         console.locator(".dbgext-gutter", has_text=re.compile(f"^{line_of(job.script, '# call')}$")).click()
         expect(console.locator(".dbgext-breakpoint")).to_contain_text("# call")
-        for button, line in [("Continue", "# call"), ("Step", "def scale"), ("Next", "# in scale")]:
-            console.get_by_role("button", name=button, exact=True).click()
-            expect(console.get_by_role("log")).to_contain_text(re.compile(rf"{button.lower()}\n(.*\n)*-> .*{line}"))
+        for name, line in [("Continue", "# call"), ("Step", "def scale"), ("Next", "# in scale")]:
+            console.get_by_role("button", name=name, exact=True).click()
+            expect(console.get_by_role("log")).to_contain_text(re.compile(rf"{name.lower()}\n(.*\n)*-> .*{line}"))
             expect(current).to_contain_text(line)
         expect(console.locator(".dbgext-locals")).to_contain_text("factor = 2")
         console.get_by_role("button", name="train train.py").click()
@@ -77,6 +77,28 @@ def test_stepping_with_buttons_through_a_reload_and_a_closed_tab(jobs):
         expect(console.get_by_role("log")).to_contain_text("('still', 0)")
     wait_for(lambda: "paused" not in set(job.connect().ranks().df["state"]), "the rank to resume", PAGE_LEASE_S + 15)
     moves(job)
+
+
+def test_an_nccl_job_in_the_dark_theme(jobs):
+    script = TESTS / "nccl/op_mismatch.py"
+    job = jobs.start(script, 3, env={"EMULATOR_SLEEPS": "1"}, emulated=True)
+    job.wait_until_hung()
+    with browser_page(height=1100, width=1200) as page:
+        open_notebook(jobs, page, ["%load_ext dbgext\n%dist_heatmap", "%dist_dashboard"], "JupyterLab Dark")
+        board = page.locator(".dbgext-board")
+        expect(board).to_have_attribute("data-live", "true")
+        expect(board.locator("button.tile.culprit")).to_have_text("▶ 2")
+        expect(page.locator(".gtitle tspan tspan").first).to_have_css("fill", "rgb(255, 255, 255)")
+        click_cell(page, row=2)
+        card = page.get_by_role("dialog", name="Rank 2")
+        expect(card).to_contain_text("y[0].item()")
+        screenshot(page, "nccl-dark")
+        button(card, "Open pdb on rank 2").click()
+        enter(console := page.locator(".dbgext-console"), "p 'step', step")
+        expect(console.get_by_role("log")).to_contain_text("('step', 5)")
+        job.kill_ranks()
+        expect(board).to_have_attribute("data-live", "false")
+        expect(board).to_contain_text(re.compile("ENDED.*Last seen.*rank 2 calls broadcast", re.S))
 
 
 def test_the_wait_graph_is_drawn(jobs):

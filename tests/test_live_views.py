@@ -49,7 +49,7 @@ def lab(jobs):
 def night(jobs, lab):
     job = jobs.start(TESTS / "stalling.py", name="night").wait_for_log("READY")
     yield job
-    end(job)
+    job.kill_ranks()
     (jobs.folder / "stall").unlink(missing_ok=True)
 
 
@@ -62,13 +62,6 @@ def page(lab):
         yield page
         assert [error for error in errors if "/extensions/dbgext/" in error or "blob:" in error] == []
         page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
-
-
-def end(job):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for rank in psutil.Process(job.process.pid).children():
-            rank.kill()
-    job.finish()
 
 
 @contextlib.contextmanager
@@ -232,7 +225,7 @@ def test_a_watch_tells_what_a_page_missed_and_the_evidence_outlasts_the_job(jobs
     shown = board.get_by_role("status").text_content()
     expect(board.get_by_role("status")).not_to_have_text(shown)  # The refresh that found the hang is over.
 
-    end(night)
+    night.kill_ranks()
     expect(toasts.filter(has_text="night: ENDED")).to_be_visible()
     expect(toasts.filter(has_text="night: HUNG")).to_have_count(0)
     expect_halted("The job has ended", watch, board)
@@ -288,7 +281,7 @@ def test_consoles_come_back_after_a_reload_while_a_cell_runs(jobs, lab, page):
     with away_from(page):
         wait_for(lambda: paused_ranks(job) == [], "the ranks to resume")
     expect_halted("The console has closed", in_cell)
-    end(job)
+    job.kill_ranks()
 
 
 def test_widgets_without_the_extension_outlast_a_subshell_and_notice_silence(jobs, lab, night, page):

@@ -8,6 +8,7 @@ from dbgext.gathering.plan import Plan
 from dbgext.gathering.watcher import Watcher
 from dbgext.protocol.handlers import LOOK
 from dbgext.tables.reading import read_look
+from dbgext.views.roster import roster
 from tests.scenario import HEALTHY, Hung, Scenario, Slow, Unknown
 
 
@@ -261,3 +262,16 @@ def test_a_job_that_steps_evenly_is_healthy_and_only_a_measured_lag_is_denied(ba
     job.keeps_stepping(every=0.2)
     assert (verdict := job.after(seconds=10).verdict()) == HEALTHY
     assert ("none holds up the others" in verdict.summary) == (backend == "gloo")
+
+
+def test_a_suspect_is_marked_as_one_and_not_as_a_culprit():
+    job = Scenario(ranks=3)
+    job.all_reduce(times=5)
+    job.rank(2).writes_a_checkpoint(line=25)
+    job.ranks(0, 1).issue("all_reduce")
+    asked = job.after(seconds=20).job
+    verdict = asked.diagnose()
+    assert (verdict.culprits, verdict.suspects) == ([], [2])
+    tiles = [tile for host in roster(asked.ranks().df, verdict.judgement, most=8) for tile in host.tiles]
+    assert [tile.role for tile in tiles] == ["waiting", "waiting", "suspect"]
+    assert "◀ suspect" in str(asked.heatmap())

@@ -19,6 +19,7 @@ from dbgext.launching import demo
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
 from dbgext.views.main_shell import main_shell
+from dbgext.views.markup import without_backticks
 from dbgext.views.page_link import PageLink
 from dbgext.views.page_messages import ConsoleOpening, FeedAction
 
@@ -118,8 +119,8 @@ class _JobFeed:
             "paused": evidence.is_live and bool(monitor.paused),
             "restarts": monitor.restarts,
             "demo": demo.is_demo(name),
-            "summary": one_line(monitor.summary, 600),
-            "last_seen": one_line(evidence.last_seen, 600),
+            "summary": one_line(without_backticks(monitor.summary), 600),
+            "last_seen": one_line(without_backticks(evidence.last_seen), 600),
             "hosts": list(map(asdict, hosts)),
         }
 

@@ -11,7 +11,7 @@ from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import printable
 from dbgext.results.events import Event, Events
 from dbgext.views.common import aside_html
-from dbgext.views.markup import styled
+from dbgext.views.markup import styled, without_backticks
 from dbgext.views.page_messages import Halt, WatchAction
 from dbgext.views.surroundings import in_kernel
 
@@ -106,7 +106,7 @@ class Watch(Events):
         with self._lock:
             self.add(event)
             view, html = self._view, self.bare_html()
-            text = printable(event.text)
+            text = printable(without_backticks(event.text))
             notice = {"number": len(self._events), "kind": event.kind, "text": text, "clock": event.clock}
             with view.hold_sync():
                 view.html, view.notices = html, [*view.notices, notice][-_KEPT_NOTICES:]

@@ -16,24 +16,19 @@ class Succession:
 
     @property
     def names(self) -> str:
-        if not self.live:
-            return f"The job {self.ended} has ended."
         more = f" and {len(self.live) - _MOST_NAMED} more" if len(self.live) > _MOST_NAMED else ""
         are = "is" if len(self.live) == 1 else "are"
         return f"The job {self.ended} has ended, and {', '.join(self.live[:_MOST_NAMED])}{more} {are} live."
 
     @property
     def notice(self) -> str:
-        """Empty if there is no job to switch to."""
-        if not self.live:
-            return ""
         new = self.live[0]
         return f'{self.names} Switch with `%dist_connect {new}`, `--job {new}` or `dbgext.connect("{new}")`.'
 
 
 def succession_of(source: Source) -> Succession | None:
-    """None unless the source is a job that has ended."""
+    """None unless the source is a job that has ended, and another is live."""
     if not (isinstance(source, LiveSource) and source.has_ended()):
         return None
     others = [listing.name for listing in list_jobs() if listing.state == "live" and listing.name != source.name]
-    return Succession(source.name, others)
+    return Succession(source.name, others) if others else None

@@ -33,6 +33,7 @@ def _environment() -> "jinja2.Environment":
         loader=jinja2.PackageLoader("dbgext.views"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"ranks": name_ranks, "place": lambda frame: short_place(frame.file, frame.line)}
+    environment.filters["without_backticks"] = without_backticks
     return environment
 
 
@@ -51,7 +52,7 @@ def code_in(rendered: str) -> set[str]:
 
 
 def without_backticks(prose: str) -> str:
-    """For a table's cell, which is in the font of code already."""
+    """For where code cannot be drawn, as in a notification, or where all is in its font, as in a table's cell."""
     return _CODE_SPAN.sub(r"\1", prose)
 
 

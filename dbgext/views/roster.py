@@ -13,7 +13,8 @@ from dbgext.tables.rows import (
 )
 
 _MOST_ODD_RANKS = 24
-_SIGNS = {"culprit": "▶", "waiting": "○", "running": "", "paused": "‖"}  # So that colour is never the only cue.
+# So that colour is never the only cue.
+_SIGNS = {"culprit": "▶", "suspect": "▷", "waiting": "○", "running": "", "paused": "‖"}
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Tile:
     rank: int  # The first, if it stands for several.
     count: int
     label: str
-    role: str  # culprit, waiting, running, paused, or down for any other state of the process
+    role: str  # culprit, suspect, waiting, running, paused, or down for any other state of the process
     sign: str
     detail: str
 
@@ -38,6 +39,7 @@ def roster(ranks: pd.DataFrame, judgement: Judgement | None, most: int) -> list[
     waiting = [rank for arrow in judgement.arrows for rank in arrow.waiters] if judgement else []
     role = ranks["state"].where(ranks["state"].isin(("running", "paused")), "down")
     role = role.mask((role == "running") & ranks["rank"].isin(waiting), "waiting")
+    role = role.mask(ranks["rank"].isin(judgement.suspects if judgement else []), "suspect")
     role = role.mask(ranks["rank"].isin(judgement.culprits if judgement and is_faulty else []), "culprit")
     table = ranks.assign(role=role, host=ranks["host"].replace("", "no host"))
     alone = table
@@ -58,7 +60,7 @@ def _tile(alike: pd.DataFrame) -> Tile:
     (first,) = rows(alike.head(1), ListedRank)
     state = first.state.replace("gil_held", "GIL held")
     role = alike["role"].iloc[0]
-    words = [role] * (role in ("culprit", "waiting")) + [state] * (state != "running")
+    words = [role] * (role in ("culprit", "suspect", "waiting")) + [state] * (state != "running")
     at = f" at {first.at}" if first.at and alike["at"].nunique() == 1 else ""
     detail = one_line((", ".join(words) or state) + at, 120)
     label = format_ranks(alike["rank"].tolist(), most=3)

@@ -233,6 +233,9 @@ div.dbgext-halt > button {
 .dbgext-row[data-role="down"] i {
   background: #8886;
 }
+.dbgext-row[data-role="suspect"] i {
+  background: #d55e0055;
+}
 .dbgext-row[data-role="culprit"] i {
   background: #c05000;
   color: #fff;
