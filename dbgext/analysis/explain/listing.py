@@ -13,6 +13,7 @@ from dbgext.analysis.differences import alignment
 from dbgext.analysis.differences.alignment import Side
 from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.analysis.hangs.operations import Operation
+from dbgext.protocol.collector import without_collector
 from dbgext.protocol.places import Frame
 from dbgext.tables.calls import PARTIAL_OPS
 from dbgext.tables.look import POSITION, Look
@@ -68,6 +69,7 @@ class Listing:
     transfers: Tally
 
 
+@without_collector
 def listing(look: Look) -> Listing:
     return _Lister(look).listing()
 
