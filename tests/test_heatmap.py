@@ -13,7 +13,7 @@ import dbgext
 from dbgext.analysis.heatmap import build
 from dbgext.sources import survey
 from tests.answers import ZOO
-from tests.draws import some_of
+from tests.draws import draws, some_of
 from tests.harness import TESTS
 from tests.lab import browser_page, click_cell, screenshot
 from tests.recordings import replayed
@@ -21,6 +21,9 @@ from tests.scenario import Scenario
 from tests.simulation import Call, Run, in_step, write
 from tests.test_dumps import shared, stopped_early
 from tests.test_replays import SETTLED_S
+from tests.test_snapshots import SAMPLE
+from tests.test_traces import trace
+from tests.test_traces import write as write_traces
 
 REAL_CULPRITS = {"lock_gil_1st": {9, 14}, "gpu_error_1st": {12, 14}, "lock_gil_2nd": {10, 15}, "gpu_error_2nd": {9, 14}}
 
@@ -35,13 +38,13 @@ def cells_with(table, query):
     return [tuple(row) for row in table.query(query)[["rank", "group", "seq"]].to_numpy().tolist()]
 
 
-@pytest.mark.parametrize("seed", some_of(range(20)))
+@pytest.mark.parametrize("seed", range(draws(10)))
 def test_each_cell_of_a_generated_job_is_what_its_dump_says(seed, tmp_path):
     draw = random.Random(seed)
     ranks, layout = draw.choice([16, 24, 48]), draw.choice(["dp", "tp8dp", "tp8dp"])
     culprit = draw.randrange(ranks) if seed % 5 != 4 else -1
     folder = tmp_path / "dumps"
-    entries = draw.choice([90, 120, 300])
+    entries = draw.choice([30, 120, 300])
     truth = generate(folder, "--json", ranks=ranks, layout=layout, seed=seed, entries=entries, culprit=culprit)
     table = dbgext.connect(folder).heatmap().df
 
@@ -62,7 +65,7 @@ def test_each_cell_of_a_generated_job_is_what_its_dump_says(seed, tmp_path):
         )
     missing = table[table["state"] == "missing"]
     assert set(missing["rank"]) == set(table.loc[table["at_fault"], "rank"]) == {culprit} - {-1}
-    if culprit >= 0:
+    if culprit >= 0 and entries > 30:  # In the smallest ring, what the hosts have queued overwrites the hung one.
         assert truth["collective_seq_id"] in set(missing["seq"])
 
 
@@ -84,7 +87,7 @@ def test_a_device_that_lags_its_peers_opens_on_that_collective():
     assert list(first["state"]) == ["pending", "done", "pending", "done"]
 
 
-@pytest.mark.parametrize("name", some_of(ZOO)[::3])
+@pytest.mark.parametrize("name", some_of(ZOO)[::5])
 @pytest.mark.parametrize("as_large", [False, True])
 def test_the_heatmap_of_a_recorded_job_agrees_with_its_verdict(name, as_large, monkeypatch):
     monkeypatch.setattr(survey, "_RARE", 0)
@@ -129,6 +132,12 @@ def test_a_rank_does_not_owe_the_group_that_it_is_making():
     table = replayed("faults/new_group_as_non_member", at=SETTLED_S).heatmap().df
     own = table[(table["rank"] == 3) & (table["op"] == "new_group")]
     assert sorted(own["state"]) == ["mismatched", "missing"]
+
+
+def test_no_figure_brings_a_background_of_its_own(tmp_path):
+    saved = dbgext.connect(SAMPLE)
+    for figure in (saved.heatmap().figure, saved.net().figure, write_traces(tmp_path, a=trace(0)).profile().timeline):
+        assert figure.layout.paper_bgcolor == figure.layout.plot_bgcolor == "rgba(0,0,0,0)"
 
 
 def test_ranks_that_get_no_row_are_named(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dbgext.analysis.speed import breakdown
 from dbgext.analysis.speed.breakdown import ACTIVITIES, RankTrace, Timeline
+from dbgext.views.figures import THEME
 from dbgext.views.markup import render, with_fallback
 
 if TYPE_CHECKING:
@@ -78,12 +79,11 @@ def as_figure(traces: list[RankTrace]) -> "Figure":
         for own in [[(rank, bar) for rank, bar in bars if bar.activity == activity]]
     ]
     layout = {
-        "template": "none",
         "barmode": "overlay",
         "height": 130 + 26 * len(timeline.ranks),
         "margin": {"t": 40, "b": 50, "l": 80, "r": 20},
         "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0},
-        "xaxis": {"title": {"text": "ms"}},
+        "xaxis": {"title": {"text": "ms"}, "gridcolor": "rgba(128,128,128,0.25)"},
         "yaxis": {"categoryorder": "array", "categoryarray": [f"rank {rank}" for rank in reversed(timeline.ranks)]},
     }
-    return go.Figure({"data": series, "layout": layout})
+    return go.Figure({"data": series, "layout": THEME | layout})

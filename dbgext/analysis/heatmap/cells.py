@@ -79,7 +79,7 @@ class Cells:
         rows = self._rows(entries["rank"].tolist())
         states[rows] = self._with_entries(entries)
         is_told = np.isin(np.arange(len(states)), rows) | (seats.last_seq < seqs)
-        is_copied = ~is_told & self._has_record & takes_part[self._like]
+        is_copied = ~is_told & self._has_record & takes_part[self._like] & (states[self._like] != Cell.MISSING)
         states = np.where(is_copied, states[self._like], states)
         states[~takes_part] = Cell.NO_PART
 
