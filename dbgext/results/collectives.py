@@ -40,7 +40,7 @@ class Collectives(Result):
             seq=entries["seq"].astype("Int64").mask(entries["is_transfer"]),
             **{name: entries[name] for name in ("op", "input_sizes", "output_sizes", "dtype", "done")},
             created=pd.to_datetime(entries["created"], unit="s", utc=True).dt.round("us"),
-            mismatch=alignment.conflicts(look)["odd"].reindex(entries.index, fill_value=False),
+            mismatch=alignment.is_outvoted(entries, alignment.conflicts(look)),
             **{name: entries[name].astype("Int64").mask(entries[name] < 0) for name in ("root", "peer")},
             file=sites["file"],
             line=sites["line"].astype("Int64"),

@@ -43,6 +43,7 @@ _DTYPES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
+OTHER_END = {"send": "recv", "recv": "send"}
 
 
 class CommonCall(NamedTuple):

@@ -5,10 +5,8 @@ That is so if a member has not issued it, if the members disagree on it, or if n
 
 import pandas as pd
 
-from dbgext.tables.calls import PARTIAL_OPS, UNKNOWN_PARTS
+from dbgext.tables.calls import OTHER_END, PARTIAL_OPS, UNKNOWN_PARTS
 from dbgext.tables.look import POSITION
-
-_OTHER_END = {"send": "recv", "recv": "send"}
 
 
 def settled(
@@ -50,7 +48,7 @@ def _unmatched(transfers: pd.DataFrame, counts: pd.DataFrame, seen: set[int]) ->
     posted = {(rank, group, op, peer): count for rank, group, op, peer, count in counts.itertuples(index=False)}
     columns = (transfers[name].tolist() for name in ("rank", "group", "op", "peer", "seq"))
     is_unmatched = [
-        peer in seen and seq > posted.get((peer, group, _OTHER_END.get(op), rank), 0)
+        peer in seen and seq > posted.get((peer, group, OTHER_END.get(op), rank), 0)
         for rank, group, op, peer, seq in zip(*columns, strict=True)
     ]
     return transfers.index[is_unmatched]

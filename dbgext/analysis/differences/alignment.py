@@ -36,6 +36,11 @@ def conflicts(look: Look) -> pd.DataFrame:
     return entries.assign(aspect=aspect, odd=odd)[aspect != ""]
 
 
+def is_outvoted(entries: pd.DataFrame, conflicted: pd.DataFrame) -> pd.Series:
+    """For each of these entries, whether it is odd among the `conflicts`."""
+    return conflicted["odd"].reindex(entries.index, fill_value=False)
+
+
 def describe_call(entry: EntryRow) -> str:
     """`all_reduce [64] float32`, with the root or the peer where there is one."""
     shapes = entry.input_sizes or entry.output_sizes
@@ -113,8 +118,3 @@ def first_trouble(table: pd.DataFrame) -> int:
         if table[column].any():
             return int(table[column].to_numpy().argmax())
     return len(table) - 1
-
-
-def window(table: pd.DataFrame, centre: int, width: int) -> pd.DataFrame:
-    start = max(0, min(centre - width // 2, len(table) - width))
-    return table.iloc[start : start + width]

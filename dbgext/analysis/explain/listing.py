@@ -125,7 +125,7 @@ class _Lister:
     def _waited_in(self) -> list[_Key]:
         """Where each rank stands, without all that is queued behind that."""
         graph = self._assessment.graph
-        reached = [item for item in self._operations.items() if not all(wait.is_queued for wait in item[1].waits)]
+        reached = [item for item in self._operations.items() if not item[1].is_queued]
         reached.sort(key=lambda item: (-item[1].strength, item[1].waiters[0], graph.began(item[1])))
         # The graph leaves out what only paused or exited ranks have pending.
         return [key for key, _ in reached] or _collectives_in(self._table[self._table["pending"]].head(1))
@@ -161,7 +161,7 @@ class _Lister:
 
     def _collectives(self, keys: list[_Collective]) -> dict[_Key, Position]:
         look = self._look
-        entries = look.collectives.assign(odd=self._conflicts["odd"].reindex(look.collectives.index, fill_value=False))
+        entries = look.collectives.assign(odd=alignment.is_outvoted(look.collectives, self._conflicts))
         wanted = entries[pd.MultiIndex.from_frame(entries[POSITION]).isin(keys)] if keys else entries.head(0)
         at = dict(iter(wanted.groupby(POSITION)))
         found: dict[_Key, Position] = {}

@@ -36,6 +36,11 @@ class Operation:
     def is_on_device(self) -> bool:
         return self.waits[0].is_stream
 
+    @property
+    def is_queued(self) -> bool:
+        """No rank's stream has got to it."""
+        return all(wait.is_queued for wait in self.waits)
+
     @cached_property
     def awaited(self) -> set[int]:
         return self.missing | self.behind
@@ -155,7 +160,7 @@ class _Matcher:
                 operation.completed.add(member)
         if operation.completed and operation.entry.op not in PARTIAL_OPS:  # Then all have come, those unseen too.
             operation.missing = {member for member in operation.missing if self._may_still_owe(member)}
-        if operation.missing and not operation.completed and all(wait.is_queued for wait in operation.waits):
+        if operation.missing and not operation.completed and operation.is_queued:
             operation.behind -= waiters  # None of them has got to it, so they do not wait for each other here.
 
     @cached_property
@@ -220,7 +225,7 @@ class _Matcher:
 
 def _is_only_queued(operation: Operation) -> bool:
     """All have issued it alike, each behind something else. It holds nobody up, and a large job has thousands."""
-    if operation.missing or operation.completed or not all(wait.is_queued for wait in operation.waits):
+    if operation.missing or operation.completed or not operation.is_queued:
         return False
     items = [wait.entry for wait in operation.waits]
     contents = {(item.size, item.dtype, item.root) for item in items if item.size >= 0}

@@ -22,7 +22,7 @@ from dbgext.protocol.ranksets import format_ranks
 from dbgext.tables.arrays import Ints
 from dbgext.tables.look import Look
 
-MOST_SEPARATE_RANKS = 32
+_MOST_SEPARATE_RANKS = 32
 _MOST_ROWS = 48
 _KEPT_COMMON_ROWS = 8
 _LAG_LEVELS = 4
@@ -60,12 +60,14 @@ def build_grid(evidence: Evidence, judgement: Judgement, ranks: list[int], group
 
 def _drawable(focus: Focus, groups: set[str], by_lag: bool) -> pd.DataFrame:
     look = focus.look
-    odd = alignment.conflicts(look)["odd"].reindex(look.collectives.index, fill_value=False)
+    odd = alignment.is_outvoted(look.collectives, alignment.conflicts(look))
     entries = look.collectives.assign(odd=odd)[look.collectives["group"].isin(groups)]
     if by_lag:
         return entries.join(arrivals(look)["lag"], how="inner")
+    if not focus.is_moving:
+        return entries
     issued_by_all = entries[entries["seq"] <= _last_of_all(look, entries)]
-    return issued_by_all if focus.is_moving and len(issued_by_all) else entries
+    return issued_by_all if len(issued_by_all) else entries
 
 
 def _last_of_all(look: Look, entries: pd.DataFrame) -> pd.Series:
@@ -80,7 +82,7 @@ def _only(filled: Filled, wanted: Ints) -> Filled:
 
 def _bands(filled: list[Filled], roles: list[str]) -> list[list[int]]:
     """Which ranks share a row. The accused come first, and then the rarest."""
-    if len(roles) <= MOST_SEPARATE_RANKS:
+    if len(roles) <= _MOST_SEPARATE_RANKS:
         return [[number] for number in range(len(roles))]
     alike: dict[tuple[int, bytes], list[int]] = {}
     for number, (role, looks) in enumerate(zip(roles, _looks(filled, len(roles)), strict=True)):

@@ -18,12 +18,12 @@ from dbgext.analysis.heatmap.grid import Column
 from dbgext.protocol.messages.communication import SPLIT
 from dbgext.protocol.ranksets import format_ranks
 from dbgext.tables.arrays import Bools
+from dbgext.tables.calls import OTHER_END
 from dbgext.tables.look import POSITION, Look
 
 _MOST_COLUMNS = 16
 _MOST_NEIGHBOURS = 6
 _WEIGHT_AHEAD = 2  # What led to a fault says more than what is queued behind it.
-_OTHER_END = {"send": "recv", "recv": "send"}
 _NAMES_BY_KIND = {"init": ("default", "init_process_group"), "unrecorded": ("unknown", "call not on record")}
 
 
@@ -144,7 +144,7 @@ class Layout:
             group, op = names
             column_for(operation, group, op).pending |= dict.fromkeys(operation.waiters, operation)
             if awaited := self._debtors(operation) | operation.behind:
-                column_for(operation, group, _OTHER_END.get(op, op)).awaited |= dict.fromkeys(awaited, operation)
+                column_for(operation, group, OTHER_END.get(op, op)).awaited |= dict.fromkeys(awaited, operation)
         return [each for each in found.values() if any(map(focus.is_telling, (each.pending | each.awaited).values()))]
 
     def _names(self, operation: Operation, with_set_up: bool) -> tuple[str, str] | None:

@@ -39,4 +39,4 @@ class Focus:
 
 def _foremost(operations: list[Operation]) -> list[Operation]:
     """Those that a rank has got to. The others are queued behind them."""
-    return [each for each in operations if not all(wait.is_queued for wait in each.waits)] or operations[:1]
+    return [each for each in operations if not each.is_queued] or operations[:1]
