@@ -1,11 +1,14 @@
 """The jobs of the zoo with their model-labelled answers, and what makes a verdict right."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.harness import TESTS
 
+# These jobs run as `train.py`, so no verdict can lean on a name.
+_AS_USERS_WRITE = ("reports", "frameworks", "public")
 _HEALTHY = {"state": "healthy", "culprits": [], "cause": None, "no_findings": True, "line": None}
 
 
@@ -27,14 +30,22 @@ class ZooJob:
     def may_be_named(self):
         return {*self.truth["culprits"], *self.truth.get("may_also_name", [])}
 
+    @property
+    def file_name(self):
+        return "train.py" if self.script.parent.name in _AS_USERS_WRITE else self.script.name
+
     def start(self, jobs):
-        """Those of `zoo` and `nccl` start under torchrun. The rest are forked, which is quicker."""
+        """Those of `faults` and `nccl_faults` are forked, which is quicker than torchrun."""
         source, folder = self.script.read_text(), self.script.parent.name
+        script = jobs.write(source) if folder in _AS_USERS_WRITE else self.script
+        if not self.truth.get("torchrun", True):
+            command = [*jobs.dbgext, "run", "--name", "plain", "--", sys.executable, script]
+            return jobs.spawn(command, name="plain").wait_for_log("READY", timeout=180)
         preload = {"PRELOAD": "torch._dynamo"} if "device_mesh" in source or "pipelining" in source else {}
         running = jobs.start(
-            self.script,
+            script,
             self.truth["nproc"],
-            torchrun=folder in ("zoo", "nccl"),
+            torchrun=not folder.endswith("faults"),
             env=preload | self.truth.get("env", {}),
             arguments=["healthy"] * self.is_twin,
             emulated=folder.startswith("nccl"),
@@ -42,9 +53,9 @@ class ZooJob:
         return running.wait_for_log("READY", timeout=180)
 
     def is_answered_by(self, verdict):
-        culprits = set(verdict.culprits)
-        are_named = set(self.truth["culprits"]) <= culprits <= self.may_be_named
-        return are_named and (verdict.state, verdict.cause) == (self.truth["state"], self.truth["cause"])
+        are_named = set(self.truth["culprits"]) <= set(verdict.culprits) <= self.may_be_named
+        has_cause = self.truth["cause"] == "any" or verdict.cause in _any_of(self.truth["cause"])
+        return are_named and has_cause and verdict.state in _any_of(self.truth["state"])
 
     def check_on_the_way(self, verdict):
         """Before a fault has lasted, it accuses nobody else. A healthy job is healthy from the start."""
@@ -58,9 +69,12 @@ class ZooJob:
         assert {place["rank"] for place in verdict.where} <= self.may_be_named, verdict.where
         assert self.truth.get("says", "") in str(verdict), str(verdict)
         assert not (self.truth.get("no_findings") and verdict.findings), verdict.findings
-        lines = [place["line"] for place in verdict.where if Path(place["file"]).name == self.script.name]
+        words = json.dumps(verdict.to_dict())
+        assert all(word in words for word in self.truth.get("mentions", [])), words
+        assert not any(word in words for word in self.truth.get("avoids", [])), words
+        lines = [place["line"] for place in verdict.where if Path(place["file"]).name == self.file_name]
         if self.truth.get("line"):
-            assert self.truth["line"] in lines, verdict.where
+            assert set(_any_of(self.truth["line"])) & set(lines), verdict.where
             assert {place["rank"] for place in verdict.where} == set(verdict.culprits), verdict.where
         elif "line" not in self.truth:
             self._check_marked_lines(verdict, lines)
@@ -75,6 +89,10 @@ class ZooJob:
         assert is_quiet or not verdict.findings, verdict.findings
 
 
+def _any_of(value):
+    return value if isinstance(value, list) else [value]
+
+
 def answer(verdict):
     return {"state": verdict.state, "culprits": verdict.culprits, "cause": verdict.cause}
 
@@ -87,7 +105,8 @@ def _jobs_in(folder):
             yield ZooJob(script, {"nproc": truth["nproc"], "env": truth.get("env", {})} | _HEALTHY, is_twin=True)
 
 
-ZOO = {job.name: job for folder in ("zoo", "faults", "nccl", "nccl_faults") for job in _jobs_in(TESTS / folder)}
+_FOLDERS = ("zoo", "faults", "nccl", "nccl_faults", "slow_faults", *_AS_USERS_WRITE)
+ZOO = {job.name: job for folder in _FOLDERS for job in _jobs_in(TESTS / folder)}
 
 
 def chosen(words):
