@@ -62,25 +62,25 @@ _marks: deque[_Mark] = deque(maxlen=_RING)
 
 def watch() -> None:
     group, work = torch_api.wrapped_classes()
-    blocking_code.add(_replace(work, "wait", _waiting(work.wait)))
-    _replace(work, "is_completed", _polling(work.is_completed))
+    blocking_code.add(replace(work, "wait", _waiting(work.wait)))
+    replace(work, "is_completed", _polling(work.is_completed))
     for name in ("send", "recv", "recv_anysource"):
         wrap(name, functools.partial(_transferring, name=name))
     for name in ("broadcast", "reduce", "gather", "gather_single", "scatter"):
         wrap(name, functools.partial(_marking, op=name.removesuffix("_single")))
     for name in ("all_to_all_single", "alltoall_base"):
         wrap(name, splits.noting)
-    blocking_code.add(_replace(group, "monitored_barrier", _marking(group.monitored_barrier, "monitored_barrier")))
+    blocking_code.add(replace(group, "monitored_barrier", _marking(group.monitored_barrier, "monitored_barrier")))
 
 
 def wrap(name: str, wrapping: Callable[[Method], Method]) -> None:
     """A method of ProcessGroup, if this torch has it."""
     group, _ = torch_api.wrapped_classes()
     if original := getattr(group, name, None):
-        _replace(group, name, wrapping(original))
+        replace(group, name, wrapping(original))
 
 
-def _replace(owner: type, name: str, wrapper: Method) -> CodeType:
+def replace(owner: type, name: str, wrapper: Method) -> CodeType:
     # pybind11 takes a Python method for an override, and would call it again unless its frame has the method's name.
     wrapper.__code__ = wrapper.__code__.replace(co_name=name)
     wrapper.__name__, wrapper.__qualname__ = name, f"{owner.__name__}.{name}"

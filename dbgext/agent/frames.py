@@ -86,7 +86,11 @@ def training_thread_id() -> int:
         others = job_threads()
     except NoGilError:
         return main
-    return next((ident for ident, (_, frame) in others.items() if runs_users_code(frame)), main)
+    candidates = [ident for ident, (_, frame) in others.items() if runs_users_code(frame)]
+    if main in others and others[main][1].f_code.co_name == "_shutdown":  # It waits for those that are no daemons.
+        daemons = {thread.ident for thread in threading.enumerate() if thread.daemon}
+        candidates.sort(key=daemons.__contains__)
+    return candidates[0] if candidates else main
 
 
 def _top_frames() -> dict[int, FrameType]:

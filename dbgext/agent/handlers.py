@@ -115,6 +115,7 @@ _HANDLERS = dict(
     [
         _plain(channel.BEAT, _beat),
         _plain(channel.THREADS, stacks.describe_threads),
+        _plain(channel.PEEK, stacks.peek),
         _with_bytes(channel.COMMUNICATION, _communication),
         _plain(channel.SETUP, _setup),
         _plain(channel.GPU_USE, gpu.describe),

@@ -1,15 +1,19 @@
 """The stacks of the job's threads, read from inside: no ptrace needed."""
 
 import dis
+import inspect
+import pathlib
 import threading
 from types import FrameType
 
-from dbgext.agent import calls, frames, values, variables
+from dbgext.agent import calls, frames, in_flight, store_calls, values, variables
+from dbgext.protocol.messages.channel import Peeked, PeekParams
 from dbgext.protocol.messages.looks import LookParams
 from dbgext.protocol.messages.stacks import StackFrame, Threads, ThreadStack
 from dbgext.protocol.places import Owner, owner_of
 
 MAX_DEPTH = 300
+_PEEKED_FRAMES = 8
 
 
 def describe_stack(stack: frames.Stack, with_locals: bool = False) -> list[StackFrame]:
@@ -49,7 +53,41 @@ def describe_threads(params: LookParams) -> Threads:
                 "frames": describe_stack(stack, params.get("locals", False)),
             }
         )
+        if is_main:
+            _add_concerns(threads[-1], stack)
     return {"threads": threads}
+
+
+def _add_concerns(thread: ThreadStack, stack: frames.Stack) -> None:
+    """What a stack does not show: the exception in flight, and the keys of stores."""
+    if keys := store_calls.awaited_by(thread["id"]):
+        thread["awaited_keys"] = keys
+    if keys := store_calls.latest_set():
+        thread["keys_set"] = keys
+    error = in_flight.handled_by(thread["id"])
+    raised = frames.stack_of_traceback(error.__traceback__) if error else []
+    handlers = [entry for entry in stack if raised and entry[0] is raised[0][0]]
+    if error and handlers:
+        text, handler = in_flight.describe(error), describe_stack(handlers)[0]
+        thread["raising"] = {"text": text, "frames": describe_stack(raised), "handler": handler}
+
+
+def peek(params: PeekParams) -> Peeked:
+    """The paths and numbers that these variables hold in a thread's innermost frames. None of the job's code runs."""
+    found: dict[str, str] = {}
+    for frame, _ in frames.thread_stack(params["thread"])[-_PEEKED_FRAMES:]:
+        code = frame.f_code
+        named = {*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars}
+        wanted = [dotted for dotted in params["variables"] if dotted.partition(".")[0] in named]
+        scope = frame.f_globals | variables.read_locals(frame) if wanted else {}
+        for dotted in wanted:
+            name, *attributes = dotted.split(".")
+            value = scope.get(name)
+            for attribute in attributes:
+                value = inspect.getattr_static(value, attribute, None)
+            if type(value) in (str, int) or type(value) is pathlib.PosixPath:
+                found[dotted] = values.cut(str(value), 300)
+    return {"values": found}
 
 
 def _names_on_line(frame: FrameType) -> set[str]:

@@ -17,6 +17,7 @@ from dbgext.agent import (
     pauses,
     rank,
     settings,
+    store_calls,
     torch_api,
     torch_names,
 )
@@ -46,6 +47,7 @@ def watch_distributed() -> None:
 def _watch_calls() -> None:
     if torch_names.TRANSFERS.is_on_or_warn():
         calls.watch()
+        store_calls.watch()
         calls.wrap("split_group", _splitting)
 
 

@@ -2,18 +2,24 @@
 
 from pathlib import PurePosixPath
 
+from dbgext.analysis import frameworks
 from dbgext.protocol.places import Frame, Stack, innermost_own, is_in_torch, short_place
 
 BACKWARD = "backward"
 DDP_CONSTRUCTOR = "the DDP constructor"
 DDP_FORWARD = "DDP's forward"
 DATA_LOADER = "the DataLoader"
+RECOMPUTATION = "the recomputation of a checkpointed block"
+JOIN = "the end of a Join"
 _FSDP = "torch.distributed.fsdp"
 
 # The first that is on the stack wins: a module of torch, a function or None for any, and its name.
 _PHASES = (
     ("torch.utils.data", None, DATA_LOADER),
     ("torch.nn.parallel.distributed", "__init__", DDP_CONSTRUCTOR),
+    ("torch.utils.checkpoint", "recompute_fn", RECOMPUTATION),
+    ("torch.utils.checkpoint", "backward", RECOMPUTATION),
+    ("torch.distributed.algorithms.join", "__exit__", JOIN),
     ("torch.distributed.checkpoint", None, "a distributed checkpoint"),
     ("torch.serialization", "save", "torch.save"),
     (_FSDP, "post_backward", "FSDP's backward"),
@@ -31,6 +37,14 @@ _COMPILERS = ("torch._dynamo.convert_frame", "torch._inductor.compile_fx", "torc
 
 
 def phase(stack: Stack) -> str | None:
+    """A framework's own word says more than torch's, unless the rank is at one of the main places of a step."""
+    in_torch = _phase_in_torch(stack)
+    if in_torch in (BACKWARD, DATA_LOADER, DDP_CONSTRUCTOR, RECOMPUTATION):
+        return in_torch
+    return frameworks.activity(below_own_frame(stack)) or frameworks.activity(stack) or in_torch
+
+
+def _phase_in_torch(stack: Stack) -> str | None:
     for module, function, name in _PHASES:
         if any(function in (None, frame.function) and is_in_torch(frame.file, module) for frame in stack):
             return name

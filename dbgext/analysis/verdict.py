@@ -7,6 +7,7 @@ import pandas as pd
 
 from dbgext.analysis.endings.exceptions import first_to_raise, have_all_ended
 from dbgext.analysis.explain import faults as explain
+from dbgext.analysis.explain import outside
 from dbgext.analysis.explain.activity import activity
 from dbgext.analysis.explain.arrows import arrows
 from dbgext.analysis.explain.devices import device_evidence, odd_devices
@@ -75,6 +76,9 @@ class _Judge:
             return self._hung(named, [each for each in settled if each.fault.cause is None])
         if paused:
             return self._paused(paused)
+        for each in self.standstills:
+            if each.fault.is_stall and each.stood >= max(each.allowance.usual, FLOOR_S):
+                return self._stalled(each)
         if settled:
             return self._unclear()
         for each in self.standstills:
@@ -162,6 +166,14 @@ class _Judge:
         drawn = arrows(self.graph, set(), set(ranks))
         at_breakpoint = [rank for rank in ranks if self.look.rank[rank].paused == "breakpoint"]
         return Judgement("healthy", f"PAUSED: {clause}. That is no fault.", [finding], drawn, outlook, at_breakpoint)
+
+    def _stalled(self, stall: Standstill) -> Judgement:
+        finding, how_long = explain.explain(self.graph, stall.fault), duration(stall.stood)
+        if stall.is_ripe and outside.is_for_good(self.graph, stall.fault):
+            outlook = "No timeout of torch's will end this."
+            return Judgement("hung", f"HUNG for {how_long}: {finding.summary}.", [finding], outlook=outlook)
+        summary = f"UNKNOWN: for {how_long}, {finding.summary}. Nothing shows whether that will end."
+        return Judgement("unknown", summary, [finding])
 
     def _unclear(self) -> Judgement:
         faults = [each.fault for each in self.settled]

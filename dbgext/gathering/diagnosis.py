@@ -38,7 +38,7 @@ def gather(ask: Asker, ranks: list[int] | None, with_reason: bool = True) -> tup
     assessment, replies = _look_until_settled(ask, ranks)
     if not ask.source.is_live or replies.interrupted:
         return Evidence(assessment, assessment.look), replies
-    if assessment.settled:
+    if assessment.settled or assessment.ranks_to_search():
         return _explained(ask, assessment, ranks), replies
     look = slowness.with_exact_clocks(ask, assessment.look, replies)
     network = _network(ask, ranks) if assessment.needs_network() else None

@@ -41,6 +41,7 @@ class Event(Generic[Details]):
 
 BEAT = Handler("beat", Params, messages.Beat)
 THREADS = Handler("threads", LookParams, Threads)
+PEEK = Handler("peek", messages.PeekParams, messages.Peeked)
 COMMUNICATION = Handler("communication", LookParams, messages.Dumped)
 SETUP = Handler("setup", Params, messages.RankSetup)
 GPU_USE = Handler("gpu_use", Params, GpuUse)

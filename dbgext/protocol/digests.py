@@ -77,6 +77,7 @@ def of_look(rank: int, body: LookReply) -> list[str]:
     progress = _hash(described, order, transfers, counts, creations, bool(init), bool(init.get("finished")))
     place = _hash(
         [(t["main"], t.get("awaits_handle"), _sleep(t), _places(t["frames"])) for t in threads if _matters(t)],
+        [_concerns(thread) for thread in threads if thread["main"]],
         (
             status["state"],
             status["paused"],
@@ -151,6 +152,14 @@ def _sizes(call: RecordedCall) -> object:
 
 def _matters(thread: ThreadStack) -> bool:
     return bool(thread["main"] or thread.get("awaits_handle") or thread["name"].startswith(NATIVE_THREADS))
+
+
+def _concerns(thread: ThreadStack) -> object:
+    """Without numbers: each rank may have a lock or a key of its own, and still be alike."""
+    wait, error = thread.get("waits_on"), thread.get("raising")
+    names = [*thread.get("locks", {}), *(wait.get("names", [])[:1] if wait else [])]
+    outside = wait and (wait["via"], wait["rested"] < MOVING_S)
+    return outside, error and _places(error["frames"]), [re.sub(r"\d+", "", name) for name in names]
 
 
 def _sleep(thread: ThreadStack) -> str:

@@ -80,6 +80,12 @@ def own_frame(stack: Stack) -> Frame | None:
     return None if index is None else stack[index]
 
 
+def is_same_file(real: str, given: str) -> bool:
+    """By their ends, since the given path may be relative, or lead through a link."""
+    end = [part for part in given.split("/") if part not in ("", ".", "..")][-2:]
+    return real.split("/")[-len(end) :] == end
+
+
 def short_place(file: str, line: int) -> str:
     name = file.replace("\\", "/").rpartition("/")[2]
     return f"{name}:{line}" if line else name

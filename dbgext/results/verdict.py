@@ -29,7 +29,10 @@ class Verdict(Result):
         self.culprits = list(map(int, judgement.culprits))
         self.suspects = list(map(int, judgement.suspects))
         self.findings = [finding.as_json() for finding in judgement.findings]
-        self.where = [place for finding in self.findings if finding["culprits"] for place in finding["where"]]
+        blaming = [finding for finding in self.findings if finding["culprits"]]
+        # A job can stand still with no rank to blame, and still have lines to look at.
+        telling = blaming or (self.findings[:1] if self.state in ("hung", "unknown") else [])
+        self.where = [place for finding in telling for place in finding["where"]]
         self._next_step = next((finding.next_step for finding in judgement.findings if finding.next_step), "")
 
     def for_the_terminal(self, job_option: str) -> None:

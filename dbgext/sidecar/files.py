@@ -7,6 +7,8 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from dbgext.protocol import procfs
 from dbgext.protocol.messages.looks import FileWork
@@ -71,14 +73,23 @@ class _Pause:
             self._step_began, self._step_size = now, 0
 
 
-def _positions(pid: int) -> tuple[dict[str, int], int]:
-    """How far the process is in each of its open files, and apart from them in its stdout and stderr."""
-    by_descriptor: dict[str, tuple[str, int]] = {}
+class OpenFile(NamedTuple):
+    descriptor: str
+    path: str
+    info: str  # The text of its fdinfo.
+
+
+def open_files(pid: int) -> Iterator[OpenFile]:
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]:
             with contextlib.suppress(OSError):
                 if _is_file(path := os.readlink(f"/proc/{pid}/fd/{descriptor}")):
-                    by_descriptor[descriptor] = path, _number("pos", f"/proc/{pid}/fdinfo/{descriptor}")
+                    yield OpenFile(descriptor, path, procfs.read_text(f"/proc/{pid}/fdinfo/{descriptor}"))
+
+
+def _positions(pid: int) -> tuple[dict[str, int], int]:
+    """How far the process is in each of its open files, and apart from them in its stdout and stderr."""
+    by_descriptor = {file.descriptor: (file.path, _number("pos", file.info)) for file in open_files(pid)}
     output = dict(by_descriptor[each] for each in _OUTPUT if each in by_descriptor)
     return {path: at for path, at in by_descriptor.values() if path not in output}, sum(output.values())
 
@@ -88,9 +99,9 @@ def _is_file(target: str) -> bool:
 
 
 def _bytes_written(pid: int) -> int:
-    return _number("write_bytes", f"/proc/{pid}/io")
+    return _number("write_bytes", procfs.read_text(f"/proc/{pid}/io"))
 
 
-def _number(name: str, path: str) -> int:
-    found = re.search(rf"^{name}:\s*(\d+)", procfs.read_text(path), re.MULTILINE)
+def _number(name: str, text: str) -> int:
+    found = re.search(rf"^{name}:\s*(\d+)", text, re.MULTILINE)
     return int(found[1]) if found else 0

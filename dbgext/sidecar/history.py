@@ -76,6 +76,16 @@ class History:
         """The user's line and the innermost one, at each heartbeat."""
         return [(own, inner) for when, own, inner in list(self._places) if when >= time.monotonic() - seconds]
 
+    def stayed_for(self, lines: tuple[int, int] | None = None) -> float:
+        """For how long, in the present pause, the heartbeats have come from one line, or from within these."""
+        places, since = list(self._places), time.monotonic()
+        for when, (file, function, line), _ in reversed(places):
+            is_inside = lines is not None and lines[0] <= line <= lines[1]
+            if (file, function, line) != places[-1][1] and not is_inside:
+                return min(time.monotonic() - since, self.idle_for())
+            since = when
+        return self.idle_for()
+
     def recent_places(self) -> list[Place]:
         return list(dict.fromkeys(own for own, _ in self.places_since(min(self.idle_for(), _RECENT_S))))
 

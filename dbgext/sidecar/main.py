@@ -81,7 +81,7 @@ class Sidecar:
         threading.Thread(target=self._end_after_exec, daemon=True).start()
         threading.Thread(target=self._renew_note, daemon=True).start()
         agent.start(self._on_event, self._on_beat, on_garbage=lambda: os._exit(1))  # The agent starts another sidecar.
-        threading.Thread(target=self._rank.watch_files, daemon=True).start()
+        threading.Thread(target=self._rank.watch_pauses, daemon=True).start()
         if self._rank.is_attached:
             threading.Thread(target=self._rank.watch_from_outside, daemon=True).start()
         self._peers.announce()

@@ -12,6 +12,7 @@ from dbgext.protocol.registry import Process
 
 _PIDFD_GET_INFO = 0xC040FF0B  # Linux 6.15 and later.
 _PIDFD_INFO_EXIT = 8
+_HELPER_PROGRAMS = (".resource_tracker", "compile_worker", "sidecar/__main__.py")
 
 
 def is_stopped(pid: int) -> bool:
@@ -55,6 +56,13 @@ def descendants(pid: int, most: int = 64) -> list[int]:
     for parent in found:
         found += sorted(children.get(parent, []))
     return found[1 : most + 1]
+
+
+def own_children(pid: int) -> list[int]:
+    """Its descendants, without those that Python, torch and we keep at hand."""
+    commands = {child: " ".join(procfs.command(child)) for child in descendants(pid)}
+    ours = set(descendants(os.getpid()))
+    return [c for c, command in commands.items() if c not in ours and not any(p in command for p in _HELPER_PROGRAMS)]
 
 
 class ExitWatch:

@@ -16,17 +16,21 @@ from dbgext.protocol.messages.communication import Communication
 from dbgext.protocol.messages.looks import LookParams, Raised, State, Status
 from dbgext.protocol.messages.network import HostView, NetworkView
 from dbgext.protocol.messages.stacks import RankStacks, ThreadStack
+from dbgext.protocol.redaction import redact
 from dbgext.protocol.registry import Process
 from dbgext.protocol.text import duration
 from dbgext.sidecar import process_state, setup
 from dbgext.sidecar.agent_link import BEAT_S, PATIENCE_S, AgentLink, AgentSilentError
+from dbgext.sidecar.effort import Effort
 from dbgext.sidecar.files import FileWatch
 from dbgext.sidecar.history import History, bare_beat
+from dbgext.sidecar.locks import HeldLocks
+from dbgext.sidecar.outside import OutsideWaits
 from dbgext.sidecar.pyspy import PySpy
 from dbgext.sidecar.recorders import with_recorders
 from dbgext.sidecar.source_lines import add_source_lines
 
-_HELPER_PROGRAMS = ("multiprocessing.resource_tracker", "compile_worker", "sidecar/__main__.py")
+_PAUSE_S = BEAT_S * 1.2  # A rank that has not communicated for this long is watched more closely.
 
 
 @dataclass
@@ -37,6 +41,8 @@ class Rank:
     is_attached: bool = False  # It has no agent.
     history: History = field(default_factory=History)
     files: FileWatch = field(default_factory=FileWatch)
+    locks: HeldLocks = field(default_factory=HeldLocks)
+    effort: Effort | None = None  # In a pause.
     exception: Raised | None = None
     farewell: Communication | None = None
     scratch: str | None = None  # The agent's latest temporary folder.
@@ -80,15 +86,21 @@ class Rank:
         with contextlib.suppress(DbgextError):
             self.history.note(self.ask(channel.BEAT({}), timeout)[0])
 
-    def watch_files(self) -> None:
+    def watch_pauses(self) -> None:
         """On a thread of its own: a call that writes a checkpoint may hold the GIL, and the heartbeat with it."""
+        pid = self.process.pid
         while True:
             # Closely at first, so that a checkpoint is seen to grow before its pause could count as a hang.
             time.sleep(BEAT_S * (0.6 if self.history.idle_for() < 4 * BEAT_S else 2))
-            if self.history.idle_for() > BEAT_S * 1.2:
-                self.files.sample(self.process.pid, self.history.last_beat["issued"])
+            if self.history.idle_for() > _PAUSE_S:
+                self.files.sample(pid, self.history.last_beat["issued"])
+                self.locks.sample(pid)
+                self.effort = self.effort or Effort(pid)
+                self.effort.sample()
             else:
                 self.files.forget()
+                self.locks.forget()
+                self.effort = None
 
     def watch_from_outside(self) -> None:
         """Without an agent, the sign of progress is that the main thread wakes: one that waits for peers does not."""
@@ -153,8 +165,28 @@ class Rank:
             thread["kernel_wait"] = process_state.kernel_wait(pid, thread["tid"]) if thread["tid"] else "unknown"
         if params.get("children"):
             result["threads"] += self._children(deadline, native, with_locals, notes)
-        add_source_lines((frame for thread in result["threads"] for frame in thread["frames"]), pid)
+        errors = [thread["raising"] for thread in result["threads"] if "raising" in thread]
+        frames = [frame for thread in result["threads"] for frame in thread["frames"]]
+        frames += [frame for error in errors for frame in (*error["frames"], error["handler"])]
+        add_source_lines(frames, pid, outlined=(error["handler"]["file"] for error in errors))
+        self._add_outside_wait([thread for thread in result["threads"] if "child" not in thread], deadline)
         return result
+
+    def _add_outside_wait(self, threads: list[ThreadStack], deadline: float) -> None:
+        def peek(thread: int, variables: list[str]) -> dict[str, str]:
+            with contextlib.suppress(DbgextError):
+                asked = channel.PEEK({"thread": thread, "variables": variables})
+                values = self.ask(asked, deadline - time.monotonic())[0]["values"]
+                return {name: redact(name, value) for name, value in values.items()}
+            return {}
+
+        pid, main = self.process.pid, next((thread for thread in threads if thread["main"]), None)
+        if main is None or self.history.idle_for() <= _PAUSE_S:
+            return
+        if held := self.locks.sample(pid):
+            main["locks"] = held
+        if wait := OutsideWaits(pid, self.history, self.effort or Effort(pid), peek).find(main, threads):
+            main["waits_on"] = wait
 
     def _native_stacks(self, timeout: float, with_locals: bool, notes: list[str]) -> RankStacks | None:
         try:
@@ -181,9 +213,8 @@ class Rank:
 
     def _children(self, deadline: float, native: bool, with_locals: bool, notes: list[str]) -> list[ThreadStack]:
         threads: list[ThreadStack] = []
-        for child in process_state.descendants(self.process.pid):
-            command = procfs.read_text(f"/proc/{child}/cmdline").replace("\0", " ")
-            if "python" not in procfs.read_text(f"/proc/{child}/maps") or any(p in command for p in _HELPER_PROGRAMS):
+        for child in process_state.own_children(self.process.pid):
+            if "python" not in procfs.read_text(f"/proc/{child}/maps"):
                 continue
             try:
                 found = self.py_spy.threads(child, deadline - time.monotonic(), native, with_locals)

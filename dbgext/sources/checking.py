@@ -93,6 +93,11 @@ def _check_look(body: LookReply) -> None:
     for thread in body["stacks"]["threads"] if "stacks" in body else []:
         recorder.check_range([thread["id"]])
         _check_frames(thread["frames"])
+        check_seconds(thread.get("locks", {}).values())
+        if error := thread.get("raising"):
+            _check_frames([*error["frames"], error["handler"]])
+        if wait := thread.get("waits_on"):
+            check_seconds([wait["seconds"], wait["rested"]])
     if communication := body.get("communication"):
         _check_communication(communication)
 

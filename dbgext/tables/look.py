@@ -1,14 +1,14 @@
 """One look at a job: the tables that every analysis starts from. `rows.py` has their columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pandas as pd
 
-from dbgext.protocol.messages.stacks import NATIVE_THREADS
+from dbgext.protocol.messages.stacks import NATIVE_THREADS, Block
 from dbgext.protocol.places import Stack, is_in_torch
 from dbgext.protocol.ranksets import format_ranks
-from dbgext.tables.rows import GroupRow, RankRow, ThreadRow, rows
+from dbgext.tables.rows import Error, GroupRow, RankRow, ThreadRow, rows
 
 POSITION = ["group", "seq"]  # The columns that name one collective on all ranks.
 
@@ -25,6 +25,7 @@ class Look:
     is_live: bool
     span: float = 0.0  # The ranks answered within this many seconds of each other.
     is_confirmed: bool = False  # It is the second of two that agree.
+    blocks: dict[tuple[str, int], list[Block]] = field(default_factory=dict)  # Around a file's line.
 
     @cached_property
     def rank(self) -> dict[int, RankRow]:
@@ -51,6 +52,14 @@ class Look:
         return found
 
     @cached_property
+    def errors(self) -> dict[int, Error]:
+        """Of ranks that still run. In an `atexit` function, the exception has been printed and is no longer handled."""
+        found = {rank: thread.error for rank, thread in self.main_thread.items() if thread.error}
+        for row in rows(self.ranks[self.ranks["exception"].notna() & (self.ranks["state"] == "running")], RankRow):
+            found[row.rank] = Error(row.exception or "", row.exception_stack, is_caught=False)
+        return found
+
+    @cached_property
     def collectives(self) -> pd.DataFrame:
         return self.entries[~self.entries["is_transfer"]]
 
@@ -64,8 +73,9 @@ class Look:
 
     def stack_of(self, rank: int) -> Stack:
         """Where a rank is now, or where it raised."""
-        thread = self.training_thread.get(rank)
-        return self.rank[rank].exception_stack or (thread.stack if thread else ())
+        row, thread = self.rank[rank], self.training_thread.get(rank)
+        present = thread.stack if thread else ()
+        return (present or row.exception_stack) if row.state == "running" else (row.exception_stack or present)
 
     def group_name(self, key: str) -> str:
         group = self.group[key]

@@ -46,6 +46,7 @@ def read_look(replies: Replies[LookReply], is_live: bool) -> Look:
         is_live=is_live,
         span=replies.span,
         is_confirmed=bool(replies.likeness),
+        blocks=stacks.block_table(replies),
     )
     return likeness.expanded(look, groups.links()) if likeness.others else look
 

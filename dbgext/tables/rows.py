@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeVar, cast
 import pandas as pd
 
 from dbgext.protocol.messages.looks import FileWork, Pause, PauseReason, State
+from dbgext.protocol.messages.stacks import OutsideWait
 from dbgext.protocol.places import Frame, Stack
 
 Row = TypeVar("Row", bound=NamedTuple)
@@ -56,6 +57,14 @@ class RankRow(NamedTuple):
     init_timeout: float = math.nan
 
 
+class Error(NamedTuple):
+    """An exception of a rank that still runs."""
+
+    text: str
+    stack: Stack  # Where it was raised.
+    is_caught: bool  # The job means to go on. Otherwise it only cleans up, and will end of it.
+
+
 class ThreadRow(NamedTuple):
     rank: int
     host: str
@@ -71,6 +80,10 @@ class ThreadRow(NamedTuple):
     kernel_wait: str
     stack: Stack
     locals: list[dict[str, str] | None] | None  # For each frame.
+    error: Error | None = None
+    waits_on: OutsideWait | None = None
+    locks: dict[str, float] | None = None
+    keys_set: tuple[str, ...] = ()
 
 
 class GroupRow(NamedTuple):

@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 
 from dbgext.protocol.messages.looks import LookReply
-from dbgext.protocol.messages.stacks import StackFrame
+from dbgext.protocol.messages.stacks import Block, StackFrame, ThreadStack
 from dbgext.protocol.places import Frame, Owner, Stack, owner_of
 from dbgext.protocol.replies import Replies
 from dbgext.tables.likeness import alike_ranks
-from dbgext.tables.rows import (
-    ThreadRow,
-)
+from dbgext.tables.rows import Error, ThreadRow
 
 FRAME_COLUMNS = ["rank", "host", "pid", "thread", "depth", "function", "file", "line", "code", "own", "child", "source"]
 
@@ -60,10 +58,35 @@ def thread_table(replies: Replies[LookReply]) -> pd.DataFrame:
                     kernel_wait=thread.get("kernel_wait", "unknown"),
                     stack=pool.add(frames),
                     locals=variables if any(variables) else None,
+                    error=_error(thread, pool),
+                    waits_on=thread.get("waits_on"),
+                    locks=thread.get("locks"),
+                    keys_set=tuple(thread.get("keys_set", ())),
                 )
             )
     table = pd.DataFrame(rows, columns=ThreadRow._fields).astype({"rank": int, "main": bool, "child": bool})
     return table[table["stack"].map(len) > 0]
+
+
+def _error(thread: ThreadStack, pool: StackPool) -> Error | None:
+    if not (raising := thread.get("raising")):
+        return None
+    blocks = raising["handler"].get("blocks")  # Without the source it is not known.
+    handlers = [kind for kind, _, _ in blocks or [] if kind in ("except", "reraise", "finally")]
+    is_clean_exit = raising["text"] in ("SystemExit", "SystemExit: 0", "SystemExit: None")
+    is_caught = blocks is None or handlers[-1:] == ["except"] or is_clean_exit
+    return Error(raising["text"], pool.add(raising["frames"]), is_caught)
+
+
+def block_table(replies: Replies[LookReply]) -> dict[tuple[str, int], list[Block]]:
+    """By file and line, the blocks around the lines of all stacks, where a rank could read its source."""
+    stacks: list[list[StackFrame]] = []
+    for answer in replies.answers:
+        threads = answer.body["stacks"]["threads"] if "stacks" in answer.body else []
+        recorders = communication["recorders"] if (communication := answer.body.get("communication")) else []
+        stacks += [thread["frames"] for thread in threads]
+        stacks += [stack for recorded in recorders for stack in recorded["stacks"]] if threads else []
+    return {(f["file"], f["line"]): f["blocks"] for stack in stacks for f in stack if "blocks" in f}
 
 
 def _after_fork(frames: list[StackFrame]) -> list[StackFrame]:

@@ -3,10 +3,11 @@
 import math
 
 from dbgext.analysis.differences.alignment import call_site
-from dbgext.analysis.explain import stuck
+from dbgext.analysis.explain import errors, outside, stuck
 from dbgext.analysis.explain.absence import explain_absence
 from dbgext.analysis.explain.findings import MOST_PLACES, Finding, verb, where
 from dbgext.analysis.explain.mismatch import explain_mismatch
+from dbgext.analysis.explain.out_of_step import line_of_drift
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.protocol.places import Frame
@@ -19,9 +20,10 @@ def explain(graph: WaitGraph, fault: Fault) -> Finding:
     look, culprits = graph.look, sorted(fault.culprits)
     finding = _in_words(graph, fault)
     finding.cause, finding.culprits, finding.suspects = fault.cause, culprits, sorted(fault.suspects)
-    finding.where = [
-        each for rank in culprits[:MOST_PLACES] for each in where(look, rank, _issued_at(graph, fault, rank))
-    ]
+    for rank in culprits[:MOST_PLACES]:
+        finding.where += where(look, rank, _began_at(fault, rank), _issued_at(graph, fault, rank))
+    if not fault.is_clean_up:
+        finding.evidence += errors.handled(look)
     collectives = [operation.entry for operation in fault.operations if operation.kind == "collective"]
     finding.position = finding.position or ((collectives[0].group, collectives[0].seq) if collectives else None)
     if not finding.next_step:
@@ -34,6 +36,12 @@ def explain(graph: WaitGraph, fault: Fault) -> Finding:
 
 def _in_words(graph: WaitGraph, fault: Fault) -> Finding:
     look = graph.look
+    if fault.is_clean_up:
+        return errors.explain_clean_up(graph, fault)
+    if fault.is_stall:
+        return outside.explain_stall(graph, fault)
+    if fault.cause == "deadlock" and any(operation.kind == "outside" for operation in fault.operations):
+        return outside.explain_cycle(graph, fault)
     if fault.disagreement:
         return explain_mismatch(graph, fault.disagreement)
     if fault.cause is None:
@@ -43,6 +51,15 @@ def _in_words(graph: WaitGraph, fault: Fault) -> Finding:
     if fault.cause == "device" and not fault.is_by_elimination:
         return stuck.explain_device(look, fault)
     return explain_absence(graph, fault) if fault.culprits else stuck.explain_transport(look, fault)
+
+
+def _began_at(fault: Fault, rank: int) -> Frame | None:
+    """The line at which a culprit fell out of step, before its calls ceased to fit."""
+    disagreement = fault.disagreement
+    if not disagreement or not disagreement.drift:
+        return None
+    ours = disagreement.sides[0].ranks if disagreement.sides else disagreement.operations[0].waiters
+    return line_of_drift(disagreement.drift, rank in ours) if rank in ours or len(disagreement.sides) < 3 else None
 
 
 def _issued_at(graph: WaitGraph, fault: Fault, rank: int) -> Frame | None:
@@ -74,6 +91,10 @@ def time_left(graph: WaitGraph) -> str:
     return f"times out in {duration(soonest)}" if soonest > 0 else "is past its timeout"
 
 
+def _may_be_ended_from_outside(fault: Fault) -> bool:
+    return any(operation.kind == "outside" and operation.needs_only_one for operation in fault.operations)
+
+
 def outlook(graph: WaitGraph, faults: list[Fault]) -> str:
     """Whether the job can recover by itself, and how long it has."""
     if not graph.look.is_live:
@@ -81,7 +102,9 @@ def outlook(graph: WaitGraph, faults: list[Fault]) -> str:
     timeout = time_left(graph)
     culprits = {rank for fault in faults for rank in fault.culprits}
     is_final = any(
-        fault.cause in ("mismatch", "deadlock", "exited") or (fault.is_proven and fault.cause != "paused")
+        (fault.cause in ("mismatch", "deadlock", "exited") and not _may_be_ended_from_outside(fault))
+        or fault.is_clean_up
+        or (fault.is_proven and fault.cause != "paused")
         for fault in faults
     )
     if is_final:

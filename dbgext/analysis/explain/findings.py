@@ -7,6 +7,7 @@ from typing import TypedDict
 from dbgext.analysis.hangs.helpers import stuck_helpers
 from dbgext.protocol.places import Frame, own_frame
 from dbgext.tables.look import Look
+from dbgext.tables.rows import ThreadRow
 
 MOST_PLACES = 256  # Ranks whose lines are listed.
 MOST_EXAMPLES = 4
@@ -78,8 +79,16 @@ def present_frame(look: Look, rank: int) -> Frame | None:
     return own_frame(look.stack_of(rank)) or (row.place if row.state in ("running", "paused") else None)
 
 
-def where(look: Look, rank: int, issued: Frame | None = None) -> list[Where]:
-    """The line that issued the operation, then where the rank stands, then its stuck children and threads."""
-    frames = [issued, present_frame(look, rank), *(own_frame(helper.stack) for helper in stuck_helpers(look, rank))]
+def helper_name(helper: ThreadRow) -> str:
+    return f"child process {helper.pid}" if helper.child else f"thread {helper.thread}"
+
+
+def where(look: Look, rank: int, *causes: Frame | None) -> list[Where]:
+    """The most useful first: an exception that it ends of, the lines of its fault, its stuck helpers, where it stands."""
+    error = look.errors.get(rank)
+    raised = own_frame(error.stack) if error else None
+    fatal, caught = (None, raised) if error and error.is_caught else (raised, None)
+    helpers = list(dict.fromkeys(own_frame(helper.stack) for helper in stuck_helpers(look, rank)))[: _MOST_LINES - 1]
+    frames = [fatal, *causes, *helpers, present_frame(look, rank), caught]
     distinct = {(frame.file, frame.line): frame for frame in frames if frame}
     return [place(rank, frame) for frame in distinct.values()][:_MOST_LINES]

@@ -2,57 +2,78 @@
 
 from dbgext.analysis import phases
 from dbgext.analysis.differences.alignment import Side, call_site, describe_call
+from dbgext.analysis.differences.call_sites import Drift
+from dbgext.analysis.explain import out_of_step, remedies
 from dbgext.analysis.explain.activity import describe_creation, describe_operation
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, Finding, verb
+from dbgext.analysis.explain.remedies import Caller
 from dbgext.analysis.explain.stuck import places_on_stacks
 from dbgext.analysis.hangs.disagreements import Disagreement, calls_on_stacks
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.messages.communication import SPLIT
-from dbgext.protocol.places import Frame, Stack, own_frame
+from dbgext.protocol.messages.stacks import NATIVE_THREADS
+from dbgext.protocol.places import own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.calls import elements
 from dbgext.tables.look import Look
-from dbgext.tables.rows import (
-    EntryRow,
-    rows,
-)
+from dbgext.tables.rows import ThreadRow, rows
 
-_JOIN = (
-    "The ranks have different numbers of batches. Give them the same number (drop_last=True), "
-    "or wrap the loop in torch.distributed.algorithms.Join."
-)
-_BY_ASPECT = {
-    "size": "Pad or cut the tensor to the same number of elements on every rank.",
-    "dtype": "Cast the tensor to the same dtype on every rank.",
-    "root": "Pass the same global rank as src or dst on every rank.",
-    "op": "Make every rank of the group take the same branch here.",
-}
+_OWN_GROUP = "Two threads use one group, so their calls come in any order. Give that thread a group of its own."
 
 
 def explain_mismatch(graph: WaitGraph, disagreement: Disagreement) -> Finding:
     if disagreement.about == "stacks":
         return _stacks(graph, disagreement)
-    in_words = {"call": _call, "transfer": _transfer, "backend": _backend, "splits": _splits, "creation": _creation}
+    in_words = {
+        "call": _call,
+        "transfer": _transfer,
+        "backend": _backend,
+        "splits": _splits,
+        "creation": _creation,
+        "counts": out_of_step.explain_counts,
+        "sites": _sites,
+    }
     return in_words[disagreement.about](graph.look, disagreement)
 
 
 def _call(look: Look, disagreement: Disagreement) -> Finding:
-    odd, other = disagreement.sides[0], disagreement.sides[-1]
-    entry = odd.entry
-    at = f"#{entry.seq} of group {look.group_label(entry.group)}"
-    story, remedy = _story(look, odd, other)
-    summary = story or f"at {at}, {_calls(odd)} while {_calls(other)}"
-    if other.is_odd:
-        summary += "; neither side is the majority"
-    evidence = [f"first divergence: {at}, in {odd.aspect}"]
+    odd, other, drift = disagreement.sides[0], disagreement.sides[-1], disagreement.drift
+    callers = _caller(look, odd), _caller(look, other)
+    at = f"#{odd.entry.seq} of group {look.group_label(odd.entry.group)}"
+    finding = Finding(_story(odd, other, *callers) or f"at {at}, {_calls(odd)} while {_calls(other)}")
+    finding.remedy = remedies.for_calls(*callers, odd.aspect)
+    finding.position = odd.entry.group, odd.entry.seq
+    finding.evidence.append(f"first divergence: {at}, in {odd.aspect}")
     for side in disagreement.sides[:3] + disagreement.sides[3:][-1:]:
-        completed = ", completed" if not side.pending else ""
-        evidence.append(
-            f"{name_ranks(side.ranks)}: {side.call}{completed}" + (f" at {quote(side.site)}" if side.site else "")
-        )
-    evidence += _earlier_drift(look, odd, other)
-    return Finding(summary, evidence=evidence, remedy=remedy, position=(entry.group, entry.seq))
+        completed, site = ", completed" * (not side.pending), f" at {quote(side.site)}" if side.site else ""
+        finding.evidence.append(f"{name_ranks(side.ranks)}: {side.call}{completed}{site}")
+    finding.evidence += out_of_step.parted(odd.ranks, callers[0].stack, other.ranks, callers[1].stack)
+    if drift:
+        finding.evidence += out_of_step.first_difference(drift, odd.ranks, other.ranks)
+    if drift and drift.extra:
+        finding.summary = f"{out_of_step.how_it_began(look, drift, odd.ranks, other.ranks)}. Now, {finding.summary}"
+        finding.remedy = _for_drift(look, drift, odd.ranks, other.ranks)
+    for side, thread in ((side, _side_thread(look, side)) for side in (odd, other)):
+        if thread and not all(_side_thread(look, each) for each in (odd, other)):
+            finding.summary += f". On rank {side.ranks[0]}, that call is from the thread {thread.thread}"
+            finding.remedy = _OWN_GROUP
+    if other.is_odd and disagreement.culprits.issuperset(odd.ranks + other.ranks):
+        finding.summary += "; neither side is the majority"
+    return finding
+
+
+def _sites(look: Look, disagreement: Disagreement) -> Finding:
+    finding, operation = out_of_step.explain_sites(look, disagreement), disagreement.operations[0]
+    assert disagreement.drift
+    finding.remedy = _for_drift(look, disagreement.drift, operation.waiters, sorted(operation.missing))
+    return finding
+
+
+def _for_drift(look: Look, drift: Drift, ours: list[int], theirs: list[int]) -> str:
+    callers = Caller(look, ours, drift.ours.stack), Caller(look, theirs, drift.theirs.stack)
+    maker, other = callers if drift.extra > 0 else callers[::-1]
+    return remedies.for_paths(maker, other, tense="was") or "Every rank of the group must make that call, or none."
 
 
 def _calls(side: Side) -> str:
@@ -60,77 +81,32 @@ def _calls(side: Side) -> str:
     return f"{name_ranks(side.ranks)} {verb(side.ranks, 'calls', 'call')} {side.call}{at}"
 
 
-def _stack(look: Look, side: Side) -> Stack:
-    return side.entry.stack or (look.stack_of(side.ranks[0]) if side.pending and not side.entry.on_device else ())
+def _caller(look: Look, side: Side) -> Caller:
+    stands_in_it = side.pending and not side.entry.on_device
+    return Caller(look, side.ranks, side.entry.stack or (look.stack_of(side.ranks[0]) if stands_in_it else ()))
 
 
-def _times_called_before(look: Look, side: Side, site: Frame | None) -> int:
-    entries = look.entries
-    earlier = entries[(entries["rank"] == side.ranks[0]) & (entries.index < side.entry.id)]
-    return sum(own_frame(stack) == site for stack in earlier["stack"]) if site else -1
+def _side_thread(look: Look, side: Side) -> ThreadRow | None:
+    """The thread that made a call, if the job started it beside the one that trains. Autograd's only continues that."""
+    threads, entry = look.threads, side.entry
+    is_it = (threads["rank"] == look.rank[entry.rank].like) & (threads["thread_id"] == entry.thread_id)
+    others = rows(threads[is_it & ~threads["main"] & ~threads["child"]], ThreadRow)
+    return next((thread for thread in others if not thread.thread.startswith(NATIVE_THREADS)), None)
 
 
-def _story(look: Look, odd: Side, other: Side) -> tuple[str, str]:
-    """A sentence in terms of the training loop where the stacks allow one, and the remedy."""
-    odd_phase, other_phase = phases.phase(_stack(look, odd)), phases.phase(_stack(look, other))
-    who, is_, has = name_ranks(odd.ranks), verb(odd.ranks, "is", "are"), verb(odd.ranks, "has", "have")
-    others = name_ranks(other.ranks)
-    here = f"{who} {is_} in {odd_phase or odd.entry.op} ({locate(odd.site)})"
-    there = f"{others} {verb(other.ranks, 'is', 'are')} in {other_phase or other.entry.op} ({locate(other.site)})"
-    odd_before, other_before = (_times_called_before(look, side, side.site) for side in (odd, other))
-
-    if phases.DDP_CONSTRUCTOR in (odd_phase, other_phase):
-        story = f"{here} while {there}" if odd_phase != other_phase else ""
-        return (
-            story,
-            "Build the same model on every rank: DDP needs the same parameters and buffers, in the same order.",
-        )
-    is_training = (
-        (odd_phase or "").endswith(("backward", "forward")),
-        (other_phase or "").endswith(("backward", "forward")),
-    )
-    if is_training[0] and odd_before > 0 and other_before == 0 and not other_phase:
-        left = f"{others} {verb(other.ranks, 'has', 'have')} left the loop for {other.entry.op} ({locate(other.site)})"
-        return f"{here} while {left}", _JOIN
-    # A guarded line can make several calls, of which the first happen to fit the others'.
-    is_odd_line = odd_before == 0 or _times_called_before(look, other, odd.site) == 0
-    if is_training[1] and other_before > 0 and is_odd_line and not odd_phase:
-        remedy = f"If that call is behind a rank guard, move it out. If it follows the loop: t{_JOIN[1:]}"
-        return f"{who} {has} turned to {odd.entry.op} ({locate(odd.site)}) while {there}", remedy
-    if any(is_training):
-        if phases.uses_fsdp(_stack(look, odd) + _stack(look, other)):
-            remedy = "FSDP communicates for each module: every rank must run the same modules, forward and backward."
-        else:
-            remedy = (
-                "Every rank must run forward and backward at each step, so skip a batch on all ranks or on none. "
-                "If some ranks leave parameters unused, pass find_unused_parameters=True to DDP."
-            )
-        return f"{here} while {there}" if odd_phase != other_phase else "", remedy
-    if odd.site != other.site and odd_before == 0 and other_before > 0:
-        return "", "Only some ranks make this call. Move it out of the rank guard, so that all of the group make it."
-    if odd.site != other.site and odd_before > 0:
-        return (
-            "",
-            "The ranks are out of step: one skipped or added a collective, by a branch, a `continue` or an `except`.",
-        )
-    return "", _BY_ASPECT[odd.aspect]
+def _story(odd: Side, other: Side, odd_caller: Caller, other_caller: Caller) -> str:
+    """A sentence in terms of the training loop, where the stacks allow one."""
+    if odd_caller.phase == other_caller.phase:
+        return ""
+    return f"{_stands(odd, odd_caller, other_caller)} while {_stands(other, other_caller, odd_caller)}"
 
 
-def _earlier_drift(look: Look, odd: Side, other: Side) -> list[str]:
-    """Calls from different lines are legal, but before a mismatch they hint at where the ranks fell out of step."""
-    entries = look.collectives
-    before = entries[(entries["group"] == odd.entry.group) & (entries["seq"] < odd.entry.seq)]
-    odd_sites, other_sites = (
-        {entry.seq: own_frame(entry.stack) for entry in rows(before[before["rank"] == side.ranks[0]], EntryRow)}
-        for side in (odd, other)
-    )
-    seq = odd.entry.seq
-    while (mine := odd_sites.get(seq - 1)) and (theirs := other_sites.get(seq - 1)) and mine != theirs:
-        seq -= 1
-    if seq == odd.entry.seq:
-        return []
-    lines = f"{locate(odd_sites[seq])} and {locate(other_sites[seq])}"
-    return [f"their calls have come from different lines since #{seq}: {lines}"]
+def _stands(side: Side, caller: Caller, other: Caller) -> str:
+    at = f" ({locate(side.site)})" if side.site else ""
+    if other.is_training and remedies.has_left_the_loop(caller, other) and caller.phase != phases.JOIN:
+        has = verb(side.ranks, "has", "have")
+        return f"{name_ranks(side.ranks)} {has} left the loop for {caller.phase or side.entry.op}{at}"
+    return f"{caller.are()} in {caller.phase or side.entry.op}{at}"
 
 
 def _transfer(look: Look, disagreement: Disagreement) -> Finding:

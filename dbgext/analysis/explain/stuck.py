@@ -4,6 +4,7 @@ from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.explain.activity import activity, describe_operation
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
+from dbgext.analysis.explain.outside import about_the_other_end
 from dbgext.analysis.hangs.disagreements import calls_on_stacks
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
@@ -35,7 +36,9 @@ def explain_deadlock(look: Look, fault: Fault) -> Finding:
         how, remedy = "in sends and receives", "Pair each recv with a send in the same order, or use batch_isend_irecv."
     elif "transfer" in kinds:
         how = "across a transfer and a collective"
-        remedy = "One side skips or adds a send or recv before the collective."
+        remedy = (
+            "The transfer and the collective must come in the same order on both ranks, and neither may be left out."
+        )
     else:
         how, remedy = "in different groups", "Issue the collectives of these groups in the same order on every rank."
     places = dict.fromkeys(locate(sites[rank]) for rank in sorted(sites)[:3] if sites[rank])
@@ -97,6 +100,13 @@ def explain_unclear(graph: WaitGraph, fault: Fault) -> Finding:
         return _unrecorded(graph, operation, suspects)
     waits = verb(operation.waiters, "waits", "wait")
     waiting = f"{name_ranks(operation.waiters)} {waits} in {describe_operation(look, operation)}"
+    if operation.kind == "outside":
+        return Finding(
+            f"{name_ranks(operation.waiters)} {activity(look, operation.waiters)}, which {name_ranks(suspects)} may owe",
+            evidence=[*why_unclear(look, suspects), *about_the_other_end(graph, operation)],
+            remedy="Whether one of those is meant to provide it, and still gets on with that, would settle it.",
+            next_step="%dist_stacks",
+        )
     if not suspects:
         lacking = "roots" if operation.completed else "members of a group"
         return Finding(

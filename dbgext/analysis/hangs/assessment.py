@@ -65,7 +65,7 @@ class Assessment:
 
     def _manner(self, standstill: Standstill) -> object:
         fault = standstill.fault
-        if not fault.culprits or fault.cause in ("mismatch", "deadlock", "device"):
+        if not fault.culprits or fault.cause in ("mismatch", "deadlock", "device") or fault.is_clean_up:
             return standstill
         rank = min(fault.culprits)
         return fault.cause, standstill.is_ripe, own_frame(self.look.stack_of(rank)), self.look.rank[rank].exception
@@ -114,6 +114,8 @@ class Assessment:
         confirm = pace.FLOOR_S if self.facts.only_stacks_show_progress else _CONFIRM_S
         for each in self.standstills:
             seconds = max(each.allowance.limit - each.stood + 0.05, 0.0 if each.fault.is_proven else confirm)
+            if each.fault.is_stall and each.stood < pace.FLOOR_S:  # From then on it is not healthy.
+                seconds = pace.FLOOR_S - each.stood + 0.05
             if not self.is_settled(each) and seconds <= within:
                 wait = min(each.fault.operations[0].waits, key=lambda wait: wait.rank)
                 is_watched = wait.is_stream and wait.rank in self.facts.last_completion
@@ -121,14 +123,16 @@ class Assessment:
         return found
 
     def ranks_to_search(self) -> list[int]:
-        """The culprits whose children may be what they wait for."""
-        absent = (each.fault for each in self.settled if each.fault.cause in ("absent", "startup"))
-        return [rank for fault in absent for rank in sorted(fault.culprits)[:_MOST_SEARCHED]]
+        """The ranks whose children may be what they wait for."""
+        absent = [each.fault.culprits for each in self.settled if each.fault.cause in ("absent", "startup")]
+        stalls = (each for each in self.standstills if each.fault.is_stall and each.stood >= pace.FLOOR_S)
+        stalled = [{min(each.fault.operations[0].waiters)} for each in stalls]
+        return sorted({rank for ranks in (*absent, *stalled) for rank in sorted(ranks)[:_MOST_SEARCHED]})
 
     def needs_network(self) -> bool:
         if have_all_ended(self.look):
             return bool(refused_on_loopback(self.look))
-        return any(each.fault.cause in NETWORK_MAY_EXPLAIN for each in self.settled)
+        return any(each.fault.cause in NETWORK_MAY_EXPLAIN and not each.fault.is_stall for each in self.settled)
 
     def seen_moving(self) -> "Assessment":
         """Once the ranks that seemed to wait have been seen elsewhere."""

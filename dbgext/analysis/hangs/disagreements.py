@@ -3,6 +3,7 @@
 The smaller side is at fault, and a tie names both.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +13,16 @@ import pandas as pd
 
 from dbgext.analysis import phases
 from dbgext.analysis.differences import alignment
+from dbgext.analysis.differences.call_sites import Drift, find_drift
+from dbgext.analysis.hangs import pipelines
 from dbgext.analysis.hangs.facts import Facts, Strength
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.protocol.places import own_frame
 from dbgext.tables.calls import elements
 from dbgext.tables.look import POSITION
 from dbgext.tables.rows import CreationRow, EntryRow, rows
+
+_MOST_TRACED = 8  # Groups whose call sites are compared.
 
 Creators = dict[tuple[int, ...] | None, list[int]]  # Ranks by the members of the group that they made, if any.
 
@@ -33,7 +38,7 @@ class Misfit(NamedTuple):
 
 @dataclass(eq=False)
 class Disagreement:
-    about: Literal["call", "transfer", "backend", "splits", "creation", "stacks"]
+    about: Literal["call", "transfer", "backend", "splits", "creation", "counts", "sites", "stacks"]
     operations: list[Operation]
     culprits: set[int]
     suspects: set[int] = field(default_factory=set)
@@ -42,12 +47,14 @@ class Disagreement:
     creators: Creators = field(default_factory=dict)
     entries: list[EntryRow] = field(default_factory=list)  # Of splits, or the two ends of a transfer.
     misfits: list[Misfit] = field(default_factory=list)
+    shortfalls: list[pipelines.Shortfall] = field(default_factory=list)
+    drift: Drift | None = None  # Of the first side against the last.
 
 
 def find_disagreements(facts: Facts, operations: list[Operation]) -> list[Disagreement]:
     """Among operations that someone is held up by. Each has one explanation: the first that fits."""
     found: list[Disagreement] = []
-    for finder in (_calls, _transfers, _splits, _backends, _creations, _stacks):
+    for finder in (_calls, _transfers, _splits, _backends, _creations, _counts, _sites, _stacks):
         disputed = {operation for each in found for operation in each.operations}
         found += finder(facts, [operation for operation in operations if operation not in disputed])
     return found
@@ -70,11 +77,19 @@ def _calls(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
     for operation in sorted(_collectives(operations), key=lambda operation: operation.entry.seq):
         if operation.entry.group in by_group:
             stuck.setdefault(operation.entry.group, []).append(operation)
-    for group, own in stuck.items():
+    for count, (group, own) in enumerate(stuck.items()):
         if (first := _first_divergence(by_group[group], own)) is not None:
             sides = alignment.sides(facts.look, by_group[group][by_group[group]["seq"] == first])
             culprits = {rank for side in sides if side.is_odd for rank in side.ranks}
-            yield Disagreement("call", own, culprits, sides=sides)
+            odd, other = sides[0].ranks[0], sides[-1].ranks[0]
+            drift = find_drift(facts.look, group, odd, other, first) if count < _MOST_TRACED else None
+            yield Disagreement("call", own, _tie_broken(facts, culprits, sides), sides=sides, drift=drift)
+
+
+def _tie_broken(facts: Facts, culprits: set[int], sides: list[alignment.Side]) -> set[int]:
+    """Where no side is the majority, one that is handling an exception is the one that has left the usual path."""
+    handling = culprits & facts.own_errors.keys()
+    return handling if handling and all(side.is_odd for side in sides) else culprits
 
 
 def _first_divergence(conflicts: pd.DataFrame, stuck: list[Operation]) -> int | None:
@@ -214,6 +229,30 @@ def _skipped(facts: Facts, operation: Operation, operations: list[Operation]) ->
     concerned = facts.look.rank.keys() if creation.name.isdecimal() else set(creation.needs)
     skipped = sorted({rank for op in collectives for rank in op.waiters} & concerned - made)
     return {creation.members: sorted(made), None: skipped} if skipped and is_mutual else {}
+
+
+def _counts(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """In the number of sends and receives between two ranks."""
+    if shortfalls := pipelines.find_shortfalls(facts, operations):
+        disputed = dict.fromkeys(op for each in shortfalls for op in (each.transfer, each.collective))
+        culprits = pipelines.out_of_line(facts, shortfalls)
+        yield Disagreement("counts", list(disputed), culprits, is_proven=False, shortfalls=shortfalls)
+
+
+def _sites(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
+    """In the number of calls that all fit: the waiters have made one more, and the others have passed their line."""
+    look = facts.look
+    lacking = [each for each in _collectives(operations) if each.missing and each.strength > Strength.LOOSE]
+    for operation in sorted(lacking, key=lambda each: -each.age)[:_MOST_TRACED]:
+        entry, missing = operation.entry, sorted(operation.missing)
+        if operation.completed or any(look.rank[rank].state not in ("running", "dumped") for rank in missing):
+            continue
+        pairs = {(operation.waiters[0], missing[0]), (operation.waiters[-1], missing[-1])}
+        drifts = (find_drift(look, entry.group, waiter, absent, entry.seq) for waiter, absent in sorted(pairs))
+        shifts = list(itertools.takewhile(lambda drift: drift and drift.extra > 0, drifts))
+        if len(shifts) == len(pairs):
+            culprits = _smaller([operation.waiters, missing])
+            yield Disagreement("sites", [operation], culprits, is_proven=False, drift=shifts[0])
 
 
 def _stacks(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:

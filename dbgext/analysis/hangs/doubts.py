@@ -24,7 +24,9 @@ def about(graph: WaitGraph, rank: int) -> Doubt:
     is_victim = row.state == "exited" and raised_in_communication(row.exception_stack, row.exception)
     is_one_of_several = all(operation.needs_only_one for operation in operations)
     is_not_current = row.state in ("not_asked", "moving") or rank in facts.outdated
-    if is_victim or is_one_of_several or is_not_current or _seems_to_wait(facts, rank):
+    is_only_polled_for = all(each.kind == "outside" and not graph.is_for_a_lock(each) for each in operations)
+    may_yet_write = is_only_polled_for and graph.is_at_work(rank)
+    if is_victim or is_one_of_several or may_yet_write or is_not_current or _seems_to_wait(facts, rank):
         return Doubt.EXCUSED
     if all(operation.kind == "unrecorded" for operation in operations):
         return Doubt.UNSEEN

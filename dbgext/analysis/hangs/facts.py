@@ -6,11 +6,13 @@ from functools import cached_property
 
 import pandas as pd
 
+from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.stances import Stance, stance_of
+from dbgext.protocol.messages.stacks import OutsideWait
 from dbgext.tables.calls import PARTIAL_OPS
 from dbgext.tables.devices import Devices
 from dbgext.tables.look import Look
-from dbgext.tables.rows import RankRow
+from dbgext.tables.rows import Error, RankRow
 
 STILL_S = 1.0  # Two heartbeats. Whatever has moved within this time is not standing still.
 _OVERLAP_S = 0.2  # A thread may end an operation this long after another has got stuck, by chance.
@@ -72,6 +74,36 @@ class Facts:
         if self.uses_gpus and self.need_of_stream(rank) > Strength.LOOSE:
             return Strength.LOOSE  # Or its device merely computes.
         return None
+
+    @cached_property
+    def outside(self) -> dict[int, OutsideWait]:
+        """The ranks that wait outside torch. Its own waits, and those for a device, look the same to the kernel."""
+        may_be_cuda = (Stance.IN_NATIVE_CODE, Stance.SYNCHRONISING) if self.uses_gpus else ()
+        excluded = (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.IN_TORCH, *may_be_cuda)
+        return {
+            rank: wait
+            for rank, thread in self.look.main_thread.items()
+            if (wait := thread.waits_on) and self.look.rank[rank].state == "running"
+            if wait["via"] not in ("helper", "call") or self.stance(rank) not in excluded
+        }
+
+    def blocked_for(self, rank: int) -> float:
+        """Seconds for which a rank has waited outside torch and done no work. At exit, work is no excuse."""
+        if not (wait := self.outside.get(rank)):
+            return 0.0
+        files = self.look.rank[rank].file_work
+        rested = math.inf if wait["via"] == "exit" else wait["rested"]
+        return min(wait["seconds"], rested, files["ago"] if files else math.inf)
+
+    def is_blocked_outside(self, rank: int) -> bool:
+        return self.blocked_for(rank) > 0
+
+    @cached_property
+    def own_errors(self) -> dict[int, Error]:
+        """The exceptions that set their ranks apart: not those of a peer's fault, nor one that all ranks have."""
+        errors = {r: e for r, e in self.look.errors.items() if not raised_in_communication(e.stack, e.text)}
+        is_everyones = len(errors) == len(self.look.rank) and len({error.stack for error in errors.values()}) == 1
+        return {} if is_everyones else errors
 
     def stood(self, rank: int) -> float:
         """For how long a rank's thread can have been in its present call."""

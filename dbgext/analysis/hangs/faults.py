@@ -2,11 +2,12 @@
 
 | End                                  | Cause                                                |
 |--------------------------------------|------------------------------------------------------|
+| A clean-up after an exception        | `mismatch` if its call is disputed, or else `absent` |
 | A disputed operation                 | `mismatch`                                           |
 | A stream that waits for nothing      | `device`                                             |
 | A cycle                              | `deadlock`                                           |
 | A thread that waits for no peer      | `absent`, `startup`, or the state of its process     |
-| An operation that waits for nobody   | `transport`                                          |
+| An operation that waits for nobody   | `transport`, or none if it is outside torch          |
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from dbgext.analysis.hangs.facts import Strength
 from dbgext.analysis.hangs.graph import Node, WaitGraph, actors_of
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.analysis.hangs.waits import Actor
+from dbgext.protocol.places import Stack
 
 _CAUSE_BY_STATE = {"exited": "exited", "exiting": "exited", "stopped": "stopped", "gil_held": "gil_held"}
 
@@ -34,13 +36,26 @@ class Fault:
     is_proven: bool = False  # It cannot mend itself, so no history can excuse it.
     is_by_elimination: bool = False  # Its culprits may be waiting too, so it stands only if no other fault does.
     disagreement: Disagreement | None = None
+    is_clean_up: bool = False  # Its culprits have raised, and wait on their way out.
+
+    @property
+    def is_stall(self) -> bool:
+        """No rank waits for a peer, and none moves."""
+        return self.operations[0].kind == "outside" and not self.operations[0].awaited
 
 
 def find_faults(graph: WaitGraph) -> list[Fault]:
-    mismatches = _mismatches(graph)
+    clean_ups = _clean_ups(graph)
+    # Whoever a clean-up waits for has no reason to come.
+    futile = {operation for fault in clean_ups for operation in fault.operations}
+    mismatches = [fault for fault in _mismatches(graph) if futile.isdisjoint(fault.operations)]
     # A mismatch is the reason for whatever else its culprits do.
     explained = graph.disputed | actors_of(rank for fault in mismatches for rank in fault.culprits)
-    open_nodes = graph.held - explained
+    # Of calls that are out of step, no rank is missing: the others have made theirs.
+    futile |= {op for each in graph.disagreements if each.about in ("counts", "sites") for op in each.operations}
+    ends = futile | actors_of(rank for fault in clean_ups for rank in fault.culprits)
+    open_nodes = (graph.reach(graph.needed, short_of=ends) if ends else graph.held) - explained
+    explained |= ends
     awaited = {node for node in open_nodes if isinstance(node, Actor) and _is_awaited(graph, node)}
     roots = {actor for actor in awaited if not graph.successors.get(actor)}
     free = {actor for actor in awaited - roots if not actor.is_stream and _may_be_free(graph, actor)}
@@ -51,9 +66,27 @@ def find_faults(graph: WaitGraph) -> list[Fault]:
     explained |= actors_of(rank for fault in devices + deadlocks for rank in fault.culprits)
     threads = {actor.rank for actor in roots if not actor.is_stream and actor not in explained}
     undecided = {actor.rank for actor in free - roots if actor not in explained and _is_needed(graph, actor)}
-    faults = [*mismatches, *devices, *deadlocks, *_absences(graph, threads, undecided, explained)]
+    faults = [*clean_ups, *mismatches, *devices, *deadlocks, *_absences(graph, threads, undecided, explained)]
     faults += _stuck_operations(graph, [op for op in graph.operations if op in open_nodes], explained)
     return faults or _unexplained(graph)
+
+
+def _clean_ups(graph: WaitGraph) -> list[Fault]:
+    """An exception that nothing will catch is the fault, whatever the rank waits for on its way out."""
+    alike: dict[Stack, dict[int, list[Operation]]] = {}
+    for rank, error in graph.facts.own_errors.items():
+        waits = [wait for wait in graph.waits.get(rank, []) if wait.strength > Strength.LOOSE or wait.is_queued]
+        if waits and not error.is_caught:
+            alike.setdefault(error.stack, {})[rank] = [graph.operation_of[wait] for wait in waits]
+    faults = []
+    for by_rank in alike.values():
+        operations = list(dict.fromkeys(operation for own in by_rank.values() for operation in own))
+        is_disputed = any(
+            each.is_proven and not set(each.operations).isdisjoint(operations) for each in graph.disagreements
+        )
+        cause = "mismatch" if is_disputed else "absent"
+        faults.append(Fault(cause, set(by_rank), operations, is_proven=is_disputed, is_clean_up=True))
+    return faults
 
 
 def _untie(graph: WaitGraph, nodes: set[Node], free: set[Actor]) -> tuple[list[Fault], set[Actor]]:
@@ -101,7 +134,13 @@ def _mismatches(graph: WaitGraph) -> list[Fault]:
 
 def _deadlock(cycle: set[Node], is_proven: bool) -> Fault:
     operations = sorted((node for node in cycle if isinstance(node, Operation)), key=lambda op: op.waiters)
-    return Fault("deadlock", {node.rank for node in cycle if isinstance(node, Actor)}, operations, is_proven=is_proven)
+    ranks = {node.rank for node in cycle if isinstance(node, Actor)}
+    outside = [operation for operation in operations if operation.kind == "outside"]
+    # Those that wait for a lock, a file or a key are victims of the rank that has it or owes it, if that is known.
+    owing = {rank for operation in outside if not operation.needs_only_one for rank in operation.awaited & ranks}
+    if outside and not owing:
+        return Fault("deadlock", set(), operations, suspects=ranks)
+    return Fault("deadlock", owing or ranks, operations, is_proven=is_proven)
 
 
 def _devices(graph: WaitGraph, ranks: set[int]) -> list[Fault]:
@@ -169,8 +208,8 @@ def _stuck_operations(graph: WaitGraph, operations: list[Operation], explained: 
 
 
 def _cause_of_stuck(graph: WaitGraph, operation: Operation) -> str | None:
-    if operation.kind == "init":
-        return "startup"
+    if operation.kind in ("init", "outside"):
+        return "startup" if operation.kind == "init" else None
     knows_members = operation.kind != "collective" or graph.look.group[operation.entry.group].members_known
     # Without roots, a broadcast that only some have completed may as well be a mismatch.
     return "transport" if knows_members and not operation.completed and operation.kind != "unrecorded" else None
@@ -178,5 +217,5 @@ def _cause_of_stuck(graph: WaitGraph, operation: Operation) -> str | None:
 
 def _unexplained(graph: WaitGraph) -> list[Fault]:
     """Where presumed waits lead to no end, the job still does not count as healthy."""
-    needed = [operation for operation in graph.operations if operation.strength > Strength.LOOSE]
+    needed = [operation for operation in graph.needed if operation.strength > Strength.LOOSE]
     return [Fault(None, set(), needed, needed[0].awaited)] if needed else []

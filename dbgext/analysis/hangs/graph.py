@@ -6,7 +6,7 @@ With operations as nodes, a collective of n ranks takes n edges, not n squared.
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from dbgext.analysis.hangs.disagreements import find_disagreements
 from dbgext.analysis.hangs.facts import STILL_S, Facts, Strength
@@ -16,13 +16,14 @@ from dbgext.tables.look import Look
 
 Node = Actor | Operation
 _PEELED_LAYERS = 16
+_LONG_PHASE_S = 60.0
 
 
 class WaitGraph:
     def __init__(self, facts: Facts, waits: dict[int, list[Wait]]) -> None:
         self.facts, self.look = facts, facts.look
         self.operations = find_operations(facts, waits)
-        self.disagreements = find_disagreements(facts, [op for op in self.operations if self._is_needed(op)])
+        self.disagreements = find_disagreements(facts, [op for op in self.operations if _is_due(op, self.look)])
         self.disputed = {operation for each in self.disagreements for operation in each.operations}
         # Plain dicts: a networkx graph of 100,000 ranks takes longer to build than to search.
         self.successors: defaultdict[Node, dict[Node, Strength]] = defaultdict(dict)
@@ -36,7 +37,8 @@ class WaitGraph:
         for rank, own in self.waits.items():
             if any(wait.is_stream for wait in own) and not any(_holds_thread(wait) for wait in own):
                 self._link(Actor(rank), Actor(rank, is_stream=True), facts.need_of_stream(rank))
-        self.held = self.reach(operation for operation in self.operations if self._is_needed(operation))
+        self.needed = [operation for operation in self.operations if self._is_needed(operation)]
+        self.held = self.reach(self.needed)
 
     def _add(self, operation: Operation) -> None:
         self.successors[operation] = {}
@@ -67,9 +69,19 @@ class WaitGraph:
         return any(self.facts.idle[rank] >= STILL_S for rank in operation.awaited)
 
     def _is_needed(self, operation: Operation) -> bool:
-        """On a device, all that is pending will be needed or time out. Only receives are posted long before."""
-        is_due = operation.is_on_device and (operation.entry.op != "recv" or not self.look.is_live)
-        return operation.strength > Strength.LOOSE or is_due or operation.kind == "unrecorded"
+        """Ranks that wait outside torch for one that works are in a local phase with it, as when they take turns."""
+        is_phase = operation.kind == "outside" and operation.age < _LONG_PHASE_S and self.waits_for_work(operation)
+        return _is_due(operation, self.look) and not is_phase
+
+    def waits_for_work(self, operation: Operation) -> bool:
+        return any(map(self.is_at_work, operation.awaited))
+
+    def is_for_a_lock(self, operation: Operation) -> bool:
+        return operation.kind == "outside" and self.facts.outside[operation.waiters[0]]["via"] == "lock"
+
+    def is_at_work(self, rank: int) -> bool:
+        is_free = self.strength(rank) == Strength.LOOSE and self.facts.blocked_for(rank) < STILL_S
+        return is_free and self.look.rank[rank].state in ("running", "moving", "gil_held")
 
     def seen_in(self, look: Look) -> "WaitGraph":
         """The same graph, for the same look with more threads. They explain a wait, and change none."""
@@ -81,11 +93,11 @@ class WaitGraph:
         """Of a rank's surest wait."""
         return max([Strength.LOOSE, *[wait.strength for wait in self.waits.get(rank, ())]])
 
-    def reach(self, starts: Iterable[Node], backwards: bool = False) -> set[Node]:
+    def reach(self, starts: Iterable[Node], backwards: bool = False, short_of: Set[Node] = frozenset()) -> set[Node]:
         neighbours = self.predecessors if backwards else self.successors
-        found = frontier = set(starts)
+        found = frontier = set(starts) - short_of
         while frontier:
-            frontier = {end for node in frontier for end in neighbours.get(node, ())} - found
+            frontier = {end for node in frontier for end in neighbours.get(node, ())} - found - short_of
             found |= frontier
         return found
 
@@ -128,4 +140,10 @@ def actors_of(ranks: Iterable[int]) -> set[Node]:
 
 def _holds_thread(wait: Wait) -> bool:
     """A thread that is seen inside one wait is in no other."""
-    return not wait.is_stream and wait.strength == Strength.CERTAIN
+    return wait.kind == "outside" or (not wait.is_stream and wait.strength == Strength.CERTAIN)
+
+
+def _is_due(operation: Operation, look: Look) -> bool:
+    """On a device, all that is pending will be needed or time out. Only receives are posted long before."""
+    is_queued_work = operation.is_on_device and (operation.entry.op != "recv" or not look.is_live)
+    return operation.strength > Strength.LOOSE or is_queued_work or operation.kind == "unrecorded"

@@ -1,10 +1,13 @@
 """Step 2, within a rank: the other threads and the child processes that a blocked thread may be waiting for."""
 
+from collections import Counter
+
 from dbgext.analysis.stances import Stance, called_on, stance_of
 from dbgext.protocol.places import Owner, own_frame, owner_of
 from dbgext.tables.look import Look
 from dbgext.tables.rows import ThreadRow, rows
 
+_ON_A_CHILD = ("do_wait", "pipe_read", "anon_pipe_read")
 _WAITS_FOR_OTHERS = (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.IN_TORCH, Stance.SYNCHRONISING)
 
 
@@ -22,8 +25,13 @@ def stuck_helpers(look: Look, rank: int) -> list[ThreadRow]:
     if stance_of(blocked) in _WAITS_FOR_OTHERS:
         return []
     top = blocked.stack[-1]
-    is_in_library = owner_of(top.file) == Owner.RUNTIME
+    is_in_library = owner_of(top.file) != Owner.USER or blocked.kernel_wait.startswith(_ON_A_CHILD)
+    is_polling = blocked.waits_on is not None and blocked.waits_on["via"] == "condition"
     # A thread that wakes now and then needs the GIL, so any thread is on a futex for a moment.
     is_on_lock = ("futex" in blocked.kernel_wait or blocked.kernel_wait == "unknown") and "sleep" not in called_on(top)
     holders = [thread for thread in threads if thread.related] or threads
-    return (children if is_in_library else []) + (holders if is_on_lock else [])
+    related = [thread for thread in threads if thread.related and is_polling]
+    # Most of a pool's workers may be well, so those in the rarest place come first.
+    places = Counter(own_frame(child.stack) for child in children)
+    children.sort(key=lambda child: places[own_frame(child.stack)])
+    return (children if is_in_library or is_polling else []) + (holders if is_on_lock else related)

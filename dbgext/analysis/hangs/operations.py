@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from dbgext.analysis.hangs import outside
 from dbgext.analysis.hangs.facts import Facts, Strength
 from dbgext.analysis.hangs.waits import Kind, Wait, unrecorded_wait
 from dbgext.tables.calls import PARTIAL_OPS
@@ -18,7 +19,7 @@ class Operation:
     missing: set[int] = field(default_factory=set)  # Have not issued it, or cannot be seen.
     behind: set[int] = field(default_factory=set)  # Have issued it, behind something else.
     completed: set[int] = field(default_factory=set)
-    needs_only_one: bool = False  # Of the missing: it is a receive from any rank, or its ranks are not known.
+    needs_only_one: bool = False  # Of the missing: it is a receive from any rank, or its other end is not known.
     other_end: EntryRow | None = None  # Of a transfer.
 
     @property
@@ -68,7 +69,24 @@ class Operation:
 
 def find_operations(facts: Facts, waits: dict[int, list[Wait]]) -> list[Operation]:
     recorded = _Matcher(facts, waits).operations()
-    return recorded + _unrecorded(facts, recorded)
+    known = recorded + _outside(facts, recorded)
+    operations = known + _unrecorded(facts, known)
+    is_explained = any(
+        each.strength > Strength.LOOSE and (each.awaited or each.kind != "outside") for each in operations
+    )
+    stalled = [] if is_explained else outside.stall(facts)
+    return [*operations, Operation("outside", stalled)] if stalled else operations
+
+
+def _outside(facts: Facts, recorded: list[Operation]) -> list[Operation]:
+    """A thread that polls a handle waits for that, whatever its loop looks like."""
+    if not facts.outside:
+        return []
+    on_record = {w.rank for op in recorded for w in op.waits if not w.is_stream and w.strength > Strength.LOOSE}
+    return [
+        Operation("outside", waits, missing, needs_only_one=is_guess)
+        for waits, missing, is_guess in outside.waits_for_peers(facts, facts.outside.keys() - on_record)
+    ]
 
 
 def _unrecorded(facts: Facts, recorded: list[Operation]) -> list[Operation]:
@@ -124,7 +142,7 @@ class _Matcher:
         for operation in by_key.values():
             match[operation.kind](operation)
             operation.completed -= self._outdated
-        return [operation for operation in by_key.values() if not _is_only_queued(operation)]
+        return [each for each in by_key.values() if not _is_only_queued(each) and not _is_satisfied(each)]
 
     def _has_exited(self, rank: int) -> bool:
         return self._look.rank[rank].state == "exited"
@@ -192,12 +210,20 @@ class _Matcher:
         elif entry.on_device and has_posted and (match is None or match.seq > entry.seq):
             operation.completed.add(entry.peer)
             operation.other_end = self._completed_transfers.get((*other_end, entry.seq))
+        elif match is None and has_posted and self._has_served(entry, other_end):
+            pass
         elif match is None:
             operation.missing.add(entry.peer)
         elif match.id in self._queued or (entry.on_device and 0 < match.seq < entry.seq):
             operation.behind.add(entry.peer)
         else:
             operation.other_end = match
+
+    def _has_served(self, entry: EntryRow, other_end: _Link) -> bool:
+        """Whether the peer has ended its side of it. With tags, only the counts of the whole link can show that."""
+        ended = self._transfer_counts[other_end] - len(self._pending_transfers.get(other_end, []))
+        own = self._transfer_counts.get((entry.rank, entry.group, entry.op, entry.peer), entry.seq)
+        return ended >= (own if entry.tag else entry.seq)
 
     @cached_property
     def _completed_transfers(self) -> dict[tuple[int, str, str, int, int], EntryRow]:
@@ -230,6 +256,13 @@ def _is_only_queued(operation: Operation) -> bool:
     items = [wait.entry for wait in operation.waits]
     contents = {(item.size, item.dtype, item.root) for item in items if item.size >= 0}
     return len({item.op for item in items}) == 1 and len(contents) <= 1
+
+
+def _is_satisfied(operation: Operation) -> bool:
+    """A transfer on the host whose peer has done its part. It stays pending until its owner calls wait()."""
+    if operation.kind != "transfer" or operation.is_on_device or operation.awaited:
+        return False
+    return operation.strength < Strength.CERTAIN
 
 
 def _key(wait: Wait) -> tuple[object, ...]:

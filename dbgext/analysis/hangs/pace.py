@@ -25,6 +25,7 @@ _PROOF_S = 0.3  # A proven conflict need only outlast the look, whose answers ar
 _RESOLUTION_S = 1.0  # Of the heartbeats that measure pauses.
 _MARGIN = 1.5  # Over a precedent.
 _IMPORT_S = 60.0
+_STALL_S = 30.0  # No timeout ends a wait outside torch, and what should end it may be outside the job.
 _FILE_STALL_S = 5.0  # A rank whose files have not grown for this long no longer gets on with them.
 _DEFAULT_TIMEOUT_S = 600.0
 _NEAR_TIMEOUT = 0.75  # Of it. The rest is the time in which someone can still look at the job.
@@ -59,7 +60,9 @@ def measure(graph: WaitGraph, fault: Fault) -> Standstill:
 def _stood(graph: WaitGraph, fault: Fault) -> float:
     operations, idle = fault.operations, graph.facts.idle
     if fault.cause == "deadlock":
-        return min(wait.age for operation in operations for wait in operation.waits if wait.rank in fault.culprits)
+        is_through_outside = any(operation.kind == "outside" for operation in operations)
+        waits = (wait for operation in operations for wait in operation.waits)
+        return min(wait.age for wait in waits if is_through_outside or wait.rank in fault.culprits)
     if fault.cause in ("mismatch", "device"):
         return min(operation.age for operation in operations[: 1 if fault.cause == "mismatch" else None])
     if not (awaited := fault.culprits | fault.suspects):
@@ -67,6 +70,8 @@ def _stood(graph: WaitGraph, fault: Fault) -> float:
         return max(min(wait.age for wait in operation.waits) for operation in operations)
     # Ranks that still communicate are not stuck, however long others have waited for them.
     stood = min(max(operation.age for operation in operations), max(idle[rank] for rank in awaited))
+    # Nor are ranks that take turns with a lock, as long as it changes hands.
+    stood = min([stood, *(each.age for each in operations if graph.is_for_a_lock(each))])
     silences = (graph.look.rank[rank].silent for rank in awaited if fell_silent_meanwhile(graph, rank))
     return min([stood, *(silence for silence in silences if silence < FLOOR_S)])  # It may speak in the next look.
 
@@ -78,12 +83,15 @@ def _allowance(graph: WaitGraph, fault: Fault) -> Allowance:
         # A rank that is only late may yet break a tie.
         is_open_tie = bool(sides and first.missing) and all(side.is_odd for side in sides)
         return Allowance() if is_open_tie else Allowance(limit=_PROOF_S + look.span)
-    if fault.cause in ("exited", "stopped"):
+    if fault.cause in ("exited", "stopped") or fault.is_clean_up:
         return Allowance()
     if fault.is_proven:  # It is paused.
         return Allowance(limit=0)
     if fault.cause in ("absent", "gil_held", "startup") and fault.culprits:
         return _for_absence(graph, min(fault.culprits), first.waiters)
+    if fault.is_stall:
+        allowance = _after(_precedent_of_wait(look, first))
+        return replace(allowance, limit=max(allowance.limit, _STALL_S))
     # What the awaited ranks do is not known, so the history of those that wait stands in.
     for_waiters = _after(_precedent_of_wait(look, first))
     unseen = sorted(fault.suspects | fault.culprits if first.missing else ())[:_WITNESSES]

@@ -1,8 +1,8 @@
 """Step 2: the actors of each rank, and what they wait for.
 
-A rank's *thread* is the one that trains. It waits in the operations that run on the host, in the making of a group, or
-for its stream. A rank's *stream* stands for its device: it waits in the first operation that the thread has queued,
-and the later ones wait behind that.
+A rank's *thread* is the one that trains. It waits in the operations that run on the host, in the making of a group,
+outside torch, or for its stream. A rank's *stream* stands for its device: it waits in the first operation that the
+thread has queued, and the later ones wait behind that.
 """
 
 import math
@@ -14,7 +14,7 @@ from dbgext.analysis.stances import Stance, called_on
 from dbgext.protocol.places import is_in_torch
 from dbgext.tables.rows import CreationRow, EntryRow, RankRow, ThreadRow, rows
 
-Kind = Literal["collective", "transfer", "creation", "init", "unrecorded"]
+Kind = Literal["collective", "transfer", "creation", "init", "unrecorded", "outside"]
 _POLL_S = 5.0  # A rank that polled a handle within this time is taken to wait for it.
 _SIMULTANEOUS_S = 0.1
 _MAY_BE_ON_A_FUTURE = (Stance.ON_LOCK, Stance.SYNCHRONISING)
@@ -73,6 +73,10 @@ def find_waits(facts: Facts) -> dict[int, list[Wait]]:
     return found
 
 
+def is_polling(row: RankRow) -> bool:
+    return row.time - row.last_poll < _POLL_S
+
+
 def unrecorded_wait(facts: Facts, rank: int, strength: Strength) -> Wait:
     row, age = facts.look.rank[rank], facts.stood(rank)
     return Wait(rank, "unrecorded", row, strength, row.time - age if math.isfinite(age) else math.nan, age)
@@ -123,14 +127,14 @@ def _thread_waits(
     if thread is None:
         return _first_is_needed(row, candidates, idle)
 
-    is_polling = row.time - row.last_poll < _POLL_S
+    polls = is_polling(row)
     # A transfer completes only inside wait(), and what another thread issued is that thread's concern.
     others = {each.thread_id for each in side_threads}
-    candidates = [each for each in candidates if (is_polling or not each.is_transfer) and each.thread_id not in others]
+    candidates = [each for each in candidates if (polls or not each.is_transfer) and each.thread_id not in others]
     # A future has no frame, so only its caller's line shows the wait.
     awaits_future = stance in _MAY_BE_ON_A_FUTURE and "wait" in called_on(thread.stack[-1])
     is_in_torch_call = stance in (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.IN_TORCH)
-    if candidates and (is_polling or awaits_future or is_in_torch_call):
+    if candidates and (polls or awaits_future or is_in_torch_call):
         return _first_is_needed(row, candidates, idle)
     if candidates and stance in _MAY_BE_ON_A_FUTURE:
         return [_entry_wait(row, entry, Strength.LOOSE, idle) for entry in candidates]

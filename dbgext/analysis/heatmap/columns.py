@@ -24,7 +24,11 @@ from dbgext.tables.look import POSITION, Look
 _MOST_COLUMNS = 16
 _MOST_NEIGHBOURS = 6
 _WEIGHT_AHEAD = 2  # What led to a fault says more than what is queued behind it.
-_NAMES_BY_KIND = {"init": ("default", "init_process_group"), "unrecorded": ("unknown", "call not on record")}
+_NAMES_BY_KIND = {
+    "init": ("default", "init_process_group"),
+    "unrecorded": ("unknown", "call not on record"),
+    "outside": ("no group", "wait outside torch"),
+}
 
 
 class _Tier(IntEnum):

@@ -79,6 +79,15 @@ class Beat(_Beat, total=False):
     still: float | None  # Seconds for which the main thread has run no Python.
 
 
+class PeekParams(Params):
+    thread: int
+    variables: list[str]
+
+
+class Peeked(TypedDict):
+    values: dict[str, str]
+
+
 class BackwardCall(TypedDict):
     since: float  # From then on, until the next, backward was called from here.
     frames: list[StackFrame]

@@ -1,0 +1,50 @@
+"""An exception that is still in flight, in the user's words."""
+
+from dbgext.analysis.explain.activity import describe_operation
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, verb
+from dbgext.analysis.hangs.faults import Fault
+from dbgext.analysis.hangs.graph import WaitGraph
+from dbgext.analysis.phases import locate, quote
+from dbgext.protocol.places import own_frame
+from dbgext.protocol.ranksets import name_ranks
+from dbgext.protocol.text import one_line
+from dbgext.tables.look import Look
+from dbgext.tables.rows import Error
+
+FIX_THE_EXCEPTION = "Fix the exception: the other ranks only wait for the rank that raised it."
+
+
+def explain_clean_up(graph: WaitGraph, fault: Fault) -> Finding:
+    look, culprits = graph.look, sorted(fault.culprits)
+    first, error = culprits[0], look.errors[culprits[0]]
+    operation = next(each for each in fault.operations if first in each.waiters)
+    own = next(wait for wait in operation.waits if wait.rank == first)
+    call = own.entry.op if operation.kind == "collective" else describe_operation(look, operation)
+    raised, stands = own_frame(error.stack), own_frame(look.stack_of(first))
+    is_printed = look.rank[first].exception is not None
+    finding = Finding(
+        f"{name_ranks(culprits)} raised {one_line(error.text, 200)} ({locate(raised)}), and on the way out "
+        f"{verb(culprits, 'waits', 'wait')} in {call} ({locate(stands)})"
+        + ("" if is_printed else ", so the error is printed nowhere"),
+        evidence=[f"rank {first} raised at {quote(raised)}", f"rank {first} is at {quote(stands)}"],
+        remedy="Fix the exception. Keep collectives out of `finally`, `__exit__` and `atexit`, and the job will end of it.",
+    )
+    places: dict[str, list[int]] = {}
+    for rank in sorted({*operation.waiters, *operation.awaited} - fault.culprits)[: 64 * MOST_EXAMPLES]:
+        if frame := own_frame(look.stack_of(rank)):
+            places.setdefault(quote(frame), []).append(rank)
+    others = [f"{name_ranks(ranks)} {verb(ranks, 'is', 'are')} at {place}" for place, ranks in places.items()]
+    finding.evidence += others[:MOST_EXAMPLES]
+    return finding
+
+
+def handled(look: Look) -> list[str]:
+    """Evidence for any fault: a handler may be how the ranks came to differ, and its exception is printed nowhere."""
+    alike: dict[Error, list[int]] = {}
+    for rank, error in look.errors.items():
+        alike.setdefault(error, []).append(rank)
+    return [
+        f"{name_ranks(ranks)} {verb(ranks, 'is', 'are')} handling {one_line(error.text, 200)}, "
+        f"raised at {quote(own_frame(error.stack))}"
+        for error, ranks in list(alike.items())[:MOST_EXAMPLES]
+    ]

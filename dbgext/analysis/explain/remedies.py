@@ -1,0 +1,119 @@
+"""What to do about two calls that do not fit. A remedy rests on something that was seen, or says what would decide."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from dbgext.analysis import phases
+from dbgext.analysis.explain.findings import verb
+from dbgext.analysis.stances import called_on
+from dbgext.protocol.messages.stacks import BlockKind
+from dbgext.protocol.places import Owner, Stack, own_frame, owner_of, short_place
+from dbgext.protocol.ranksets import name_ranks
+from dbgext.tables.look import Look
+
+_NAMES_A_RANK = re.compile(r"rank|main_process|(global|process)_zero|is_(main|master|chief|leader)|process_index", re.I)
+_BY_ASPECT = {
+    "size": "Pad or cut the tensor to the same number of elements on every rank.",
+    "dtype": "Cast the tensor to the same dtype on every rank.",
+    "root": "Pass the same global rank as src or dst on every rank.",
+}
+_BY_PHASE = {
+    phases.DDP_CONSTRUCTOR: "Build the same model on every rank: DDP needs the same parameters and buffers, in order.",
+    phases.RECOMPUTATION: "Recomputing a block repeats its collectives. Checkpoint the same blocks on every rank.",
+    phases.JOIN: "Join stands in only for DDP's own collectives. Move the loop's other collectives out of it.",
+}
+_UNDECIDED = (
+    "Nothing shows why they differ. `%dist_stacks --locals` puts the variables that differ between ranks first."
+)
+
+
+@dataclass(frozen=True)
+class _Block:
+    kind: BlockKind
+    file: str
+    line: int
+    head: str
+
+    def __str__(self) -> str:
+        return f"{'the `else` of ' * (self.kind == 'else')}`{self.head}` ({short_place(self.file, self.line)})"
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Ranks that made one call, by one way through the code."""
+
+    look: Look
+    ranks: list[int]
+    stack: Stack
+
+    @cached_property
+    def phase(self) -> str | None:
+        return phases.phase(self.stack)
+
+    @property
+    def is_training(self) -> bool:
+        return (self.phase or "").endswith(("backward", "forward"))
+
+    @cached_property
+    def blocks(self) -> list[_Block]:
+        """Innermost first. Those outside a signal handler are around what it interrupted, and did not lead to it."""
+        found = []
+        for callee, frame in pairwise([None, *self.stack[::-1]]):
+            assert frame
+            is_direct = callee and owner_of(callee.file) == owner_of(frame.file) == Owner.USER
+            if callee and is_direct and called_on(frame) == {"sleep"}:
+                break
+            around = self.look.blocks.get((frame.file, frame.line), []) if owner_of(frame.file) == Owner.USER else []
+            found += [_Block(kind, frame.file, line, head) for kind, line, head in reversed(around)]
+        return found
+
+    def only_in(self, other: "Caller", *kinds: BlockKind) -> list[_Block]:
+        return [block for block in self.blocks if block.kind in kinds and block not in other.blocks]
+
+    def are(self, tense: str = "is") -> str:
+        return f"{name_ranks(self.ranks)} {verb(self.ranks, tense, 'are' if tense == 'is' else 'were')}"
+
+
+def has_left_the_loop(caller: Caller, other: Caller) -> bool:
+    return bool(other.only_in(caller, "for", "while")) and not caller.only_in(other, "if", "else", "except")
+
+
+def for_calls(odd: Caller, other: Caller, aspect: str) -> str:
+    by_phase = next((_BY_PHASE[each.phase] for each in (odd, other) if each.phase in _BY_PHASE), "")
+    is_one_call = own_frame(odd.stack) == own_frame(other.stack) and odd.phase == other.phase
+    by_aspect = _BY_ASPECT.get(aspect, "")
+    return (
+        by_phase or (by_aspect if is_one_call else "") or for_paths(odd, other) or by_aspect or _undecided(odd, other)
+    )
+
+
+def for_paths(odd: Caller, other: Caller, tense: str = "is") -> str:
+    """From the blocks that only one side is in."""
+    sides = ((odd, other), (other, odd))
+    for side, rest in sides:
+        for block in side.only_in(rest, "if", "else"):
+            if _NAMES_A_RANK.search(block.head):
+                return f"Only {side.are(tense)} under {block}, a rank guard. All ranks of the group must make the same calls."
+    for side, rest in sides:
+        for block in side.only_in(rest, "except", "reraise", "if", "else"):
+            if block.kind in ("except", "reraise"):
+                return f"Only {side.are(tense)} under {block}. Have all ranks agree on the error before any acts on it."
+            return f"Only {side.are(tense)} under {block}. If what that tests differs by rank, decide on one and broadcast it."
+    for side, rest in sides:
+        for block in side.only_in(rest, "for", "while")[-1:]:
+            advice = " If so, even out the batches, or use torch.distributed.algorithms.Join." * side.is_training
+            return f"Only {side.are(tense)} still in {block}. Check whether it runs as often on every rank.{advice}"
+    return ""
+
+
+def _undecided(odd: Caller, other: Caller) -> str:
+    if phases.uses_fsdp(odd.stack + other.stack):
+        return "FSDP communicates for each module: every rank must run the same modules, forward and backward."
+    if {odd.phase, other.phase} == {phases.BACKWARD, phases.DDP_FORWARD}:
+        return (
+            "One side has begun a step without reducing all gradients of the last. Either it skipped backward, or some "
+            "parameters got no gradient: TORCH_DISTRIBUTED_DEBUG=DETAIL would list those."
+        )
+    return _UNDECIDED

@@ -1,0 +1,124 @@
+"""Step 2, outside torch: who can end a wait for a lock, a file or a key, and the job in which nobody can end any.
+
+The kernel names a lock's holder. A key's writer may show in the keys like it. Of a file it is only known that some rank
+that does not wait for it may yet write it.
+"""
+
+import re
+from collections.abc import Hashable
+
+from dbgext.analysis.hangs.facts import STILL_S, Facts, Strength
+from dbgext.analysis.hangs.waits import Wait
+from dbgext.protocol.messages.stacks import OutsideWait
+from dbgext.protocol.places import is_same_file, own_frame
+from dbgext.tables.look import Look
+
+_NUMBER = re.compile(r"\d+")
+
+
+def waits_for_peers(facts: Facts, ranks: set[int]) -> list[tuple[list[Wait], set[int], bool]]:
+    """Of these ranks: alike waits, the ranks that could end them, and whether that is only one of those, if any."""
+    alike: dict[Hashable, list[Wait]] = {}
+    peers = _Peers(facts)
+    for rank in sorted(ranks):
+        outside = facts.outside[rank]
+        if outside["via"] in ("lock", "file", "key"):
+            known = peers.known(rank, outside)
+            wait = _wait(facts, rank, min([outside["seconds"], *(peers.held_for(each, outside) for each in known)]))
+            alike.setdefault((outside["via"], known or own_frame(facts.look.stack_of(rank))), []).append(wait)
+    found = []
+    for waits in alike.values():
+        outside, waiters = facts.outside[waits[0].rank], {wait.rank for wait in waits}
+        if known := peers.known(waits[0].rank, outside):
+            found.append((waits, set(known), False))
+        elif (others := facts.look.rank.keys() - waiters) and _may_be_for_a_peer(outside, len(waiters), len(others)):
+            is_written_here = outside["via"] == "key" or "writer" in outside
+            found.append((waits, others, len(others) > 1 or not (len(waiters) > 1 or is_written_here)))
+    return found
+
+
+def _may_be_for_a_peer(outside: OutsideWait, waiters: int, others: int) -> bool:
+    if outside["via"] == "lock":
+        return "holder" not in outside
+    return waiters > others or not outside.get("has_no_writer")
+
+
+def stall(facts: Facts) -> list[Wait]:
+    """The waits of all ranks that are left, if each is blocked and none works."""
+    left = [rank for rank, row in facts.look.rank.items() if row.state != "exited"]
+    if len(facts.outside) < len(left) or not all(map(facts.is_blocked_outside, left)):
+        return []
+    return [_wait(facts, rank, facts.blocked_for(rank)) for rank in left]
+
+
+def _wait(facts: Facts, rank: int, age: float) -> Wait:
+    row = facts.look.rank[rank]
+    age = min(age, facts.idle[rank])
+    return Wait(rank, "outside", row, Strength.LIKELY if age >= STILL_S / 2 else Strength.LOOSE, row.time - age, age)
+
+
+class _Peers:
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._look = facts, facts.look
+        threads = facts.look.main_thread
+        self._locks = {rank: thread.locks for rank, thread in threads.items() if thread.locks}
+        # In a large job, only the keys of those that gave detail are their own.
+        self._keys = {r: t.keys_set for r, t in threads.items() if t.keys_set and facts.look.rank[r].like == r}
+        self._known: dict[Hashable, frozenset[int]] = {}
+
+    def known(self, rank: int, outside: OutsideWait) -> frozenset[int]:
+        """The other ranks that are seen to be the other end."""
+        key = outside["via"], tuple(outside.get("names", ())), self._look.rank[rank].host
+        if key not in self._known:
+            find = {"lock": self._holders, "key": self._writers}.get(outside["via"])
+            self._known[key] = frozenset(find(rank, outside) if find else ())
+        return self._known[key] - {rank}
+
+    def held_for(self, rank: int, outside: OutsideWait) -> float:
+        held = self._locks.get(rank, {}).items()
+        return min((seconds for path, seconds in held if _is_among(path, outside)), default=outside["seconds"])
+
+    def _holders(self, rank: int, outside: OutsideWait) -> set[int]:
+        """Each host may have a file of that name, so another's counts only if the lock is not held on this one."""
+        host, is_held_here = self._look.rank[rank].host, "holder" in outside
+        return {
+            holder
+            for holder, locks in self._locks.items()
+            if (self._look.rank[holder].host == host) == is_held_here and any(_is_among(p, outside) for p in locks)
+        }
+
+    def _writers(self, rank: int, outside: OutsideWait) -> set[int]:
+        missing = missing_keys(self._look, outside)
+        is_exact = len(missing) == 1 or not self._look.is_confirmed
+        return {writer for key in missing for writer in self._writer_of(key)} if is_exact else set()
+
+    def _writer_of(self, key: str) -> set[int]:
+        """The one rank that has set keys like it, or the rank that it names, if each has set the one that names itself."""
+        pattern = _NUMBER.sub("0", key)
+        numbers = {
+            rank: [list(map(int, _NUMBER.findall(each))) for each in keys if _NUMBER.sub("0", each) == pattern]
+            for rank, keys in self._keys.items()
+        }
+        setters = {rank: own for rank, own in numbers.items() if own}
+        if len(setters) == 1 and min(setters) not in self._facts.outside:
+            return set(setters)
+        return {
+            named
+            for index, named in enumerate(map(int, _NUMBER.findall(key)))
+            if setters
+            and named in self._look.rank
+            and all(each[index] == r for r, own in setters.items() for each in own)
+        }
+
+
+def missing_keys(look: Look, outside: OutsideWait) -> list[str]:
+    """Those of a wait that no rank is seen to have set. All, where that cannot be told."""
+    keys = outside.get("names", [])
+    if len(keys) == 1 or look.is_confirmed:  # Only some ranks of a large job gave detail.
+        return keys
+    are_set = {key for thread in look.main_thread.values() for key in thread.keys_set}
+    return [key for key in keys if key not in are_set] or keys
+
+
+def _is_among(path: str, outside: OutsideWait) -> bool:
+    return any(is_same_file(path, name) for name in outside.get("names", ()))
