@@ -105,7 +105,7 @@ class _Judge:
 
     def _headline(self, named: list[Standstill], findings: list[Finding], suspects: list[int]) -> str:
         stood = max(each.stood for each in named)
-        has_history = any(each.fault.is_proven or self._has_history(each) for each in named)
+        has_history = any(each.fault.is_final or self._has_history(each) for each in named)
         how_long = "" if math.isinf(stood) else f" for {'' if has_history else 'at least '}{duration(stood)}"
         summary = f"HUNG{how_long}: {findings[0].summary}."
         if len(named) > 1:
@@ -126,7 +126,7 @@ class _Judge:
         allowance = standstill.allowance
         if allowance.is_cut_short:
             return [f"{self._excuse(standstill)}, but the timeout is near"]
-        if not self.look.is_live or standstill.fault.is_proven or not self._has_history(standstill):
+        if not self.look.is_live or standstill.fault.is_final or not self._has_history(standstill):
             return []
         if allowance.usual:
             return [f"earlier waits like it took up to {duration(allowance.usual)}"]

@@ -31,6 +31,7 @@ _TORCH = re.compile(
     r"|/torch/(_\w+|amp|autograd|cuda|distributed|futures|fx|multiprocessing|nn|optim|profiler|utils|xpu)(/|\.py$)"
 )
 _STDLIB = re.compile(r"/lib(64)?/python3\.\d+t?/")
+_POOLS = re.compile(r"-packages/(multiprocess|billiard)/")  # Copies of the standard library's multiprocessing.
 _NATIVE = re.compile(r"\.(so[.\d]*|c|cc|cpp|cu|h|hpp|rs|S)$|(^|/)python[.\d]*$|^\?*$")
 _GENERATED = re.compile(r"^<(?!string>|stdin>|ipython)")
 
@@ -39,7 +40,7 @@ _GENERATED = re.compile(r"^<(?!string>|stdin>|ipython)")
 def owner_of(file: str) -> Owner:
     if _DBGEXT.search(file):
         return Owner.DBGEXT
-    if _TORCH.search(file) or _NATIVE.search(file) or _GENERATED.search(file):
+    if _TORCH.search(file) or _POOLS.search(file) or _NATIVE.search(file) or _GENERATED.search(file):
         return Owner.RUNTIME
     if _INSTALLED.search(file):
         return Owner.PACKAGE

@@ -54,6 +54,8 @@ def outline_of(path: str, _modified: float) -> Outline:
 def _spans(node: ast.AST, module: Module) -> Iterator[_Span]:
     if isinstance(node, _SCOPES):
         yield _Span(_lines(node.body), None)
+        if node.name in module.signal_handlers:
+            yield _Span(_lines(node.body), ("signal", node.lineno, f"def {node.name}"))
     elif isinstance(node, ast.If):
         yield _Span(_lines(node.body), ("if", node.lineno, f"if {quoted(node.test)}"))
         yield _Span(_lines(node.orelse), ("else", node.lineno, f"if {quoted(node.test)}"))

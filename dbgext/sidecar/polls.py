@@ -51,6 +51,11 @@ class Module:
         return [call for call in _calls(self._tree) if called_name(call) in _FILE_WRITES or _opens_to_write(call)]
 
     @cached_property
+    def signal_handlers(self) -> set[str]:
+        given = (call.args[-1] for call in _calls(self._tree) if called_name(call) == "signal" and call.args)
+        return {ast.unparse(handler).rpartition(".")[2] for handler in given}
+
+    @cached_property
     def _functions(self) -> dict[str, ast.FunctionDef]:
         return {node.name: node for node in ast.walk(self._tree) if isinstance(node, ast.FunctionDef)}
 

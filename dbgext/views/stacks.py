@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from dbgext.analysis import frameworks
 from dbgext.analysis.differences.stack_tree import Branch, Place, Step, Tree
 from dbgext.protocol.places import short_place
 from dbgext.protocol.ranksets import format_ranks, name_ranks
@@ -19,7 +20,8 @@ _MOST_VALUES = 4
 def headline(places: list[Place]) -> str:
     def clause(place: Place) -> str:
         at = short_place(place.frame.file, place.frame.line)
-        return f"{name_ranks(place.ranks)} {'is' if len(place.ranks) == 1 else 'are'} at {at}"
+        during = f", in {place.phase}" if place.phase else ""
+        return f"{name_ranks(place.ranks)} {'is' if len(place.ranks) == 1 else 'are'} at {at}{during}"
 
     if not places:
         return "No rank gave a stack."
@@ -28,6 +30,11 @@ def headline(places: list[Place]) -> str:
     else:
         text = f"{clause(places[0])}; {clause(places[1])}; the others are at {len(places) - 2} more places"
     return one_line(f"{text[0].upper()}{text[1:]}.", 400)
+
+
+def _place(step: Step) -> str:
+    frame = step.frames[0]
+    return frameworks.inside(frame) if step.is_parting else short_place(frame.file, frame.line)
 
 
 def _folded(step: Step) -> str:
@@ -69,16 +76,9 @@ def _branch_lines(branches: list[Branch], indent: str, unfold: bool, is_root: bo
         yield terminal.styled(f"{indent}{joint}") + terminal.styled(name_ranks(branch.ranks), "bold cyan")
         for step in branch.steps:
             frame = step.frames[0]
-            if step.is_own:
-                yield (
-                    indent
-                    + inner
-                    + one_line(
-                        f"{short_place(frame.file, frame.line)} in {frame.function}"
-                        + (frame.code and f": {frame.code}"),
-                        300,
-                    )
-                )
+            if step.is_own or step.is_parting:
+                code = frame.code and f": {frame.code}"
+                yield indent + inner + one_line(f"{_place(step)} in {frame.function}{code}", 300)
                 yield from (f"{indent}{inner}    {one_line(text, 400)}" for text in _variables(step))
             elif unfold:
                 yield from (
@@ -95,4 +95,12 @@ def _branch_lines(branches: list[Branch], indent: str, unfold: bool, is_root: bo
 
 
 def as_html(places: list[Place], trees: list[Tree]) -> str:
-    return render("stacks", headline=headline(places), trees=trees, folded=_folded, variables=_variables, shown=_shown)
+    return render(
+        "stacks",
+        headline=headline(places),
+        trees=trees,
+        place_of=_place,
+        folded=_folded,
+        variables=_variables,
+        shown=_shown,
+    )

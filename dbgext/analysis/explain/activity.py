@@ -6,11 +6,11 @@ from dbgext.analysis.explain.findings import present_frame, verb
 from dbgext.analysis.hangs.facts import STILL_S
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.analysis.hangs.outside import missing_keys
-from dbgext.analysis.phases import locate
+from dbgext.analysis.phases import locate, quote
 from dbgext.analysis.stances import Stance, stance_of
 from dbgext.protocol.messages.communication import SPLIT
 from dbgext.protocol.places import own_frame
-from dbgext.protocol.ranksets import format_ranks
+from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
 
@@ -29,7 +29,7 @@ def describe_operation(look: Look, operation: Operation) -> str:
     if operation.kind == "unrecorded":
         return "a call that is not on record"
     if operation.kind == "outside":
-        return describe_outside(look, operation.waiters[0])
+        return _describe_outside(look, operation.waiters[0])
     if operation.kind == "creation":
         return describe_creation(operation.creation.name, operation.creation.members)
     item = operation.entry
@@ -39,7 +39,7 @@ def describe_operation(look: Look, operation: Operation) -> str:
     return f"{ops} #{item.seq} in group {look.group_label(item.group)}"
 
 
-def describe_outside(look: Look, rank: int) -> str:
+def _describe_outside(look: Look, rank: int) -> str:
     """What a rank waits for outside torch."""
     wait = look.main_thread[rank].waits_on
     assert wait
@@ -59,6 +59,10 @@ def describe_outside(look: Look, rank: int) -> str:
 def describe_creation(name: str, members: tuple[int, ...]) -> str:
     ranks = format_ranks(members, most=4)
     return f"split_group on [{ranks}]" if name.startswith(SPLIT) else f"new_group([{ranks}])"
+
+
+def stand_at(look: Look, ranks: list[int]) -> str:
+    return f"{name_ranks(ranks)} {verb(ranks, 'is', 'are')} at {quote(own_frame(look.stack_of(ranks[0])))}"
 
 
 def activity(look: Look, ranks: list[int]) -> str:
@@ -103,7 +107,7 @@ def _doing(look: Look, ranks: list[int]) -> str:
         return f"cannot exit, since a thread that is no daemon does not end{at}"
     if wait and wait["via"] not in ("helper", "call"):
         holder = f", which process {wait['holder'][0]} ({wait['holder'][1]}) holds" if "holder" in wait else ""
-        return f"{verb(ranks, 'waits', 'wait')} for {describe_outside(look, ranks[0])}{at}{holder}"
+        return f"{verb(ranks, 'waits', 'wait')} for {_describe_outside(look, ranks[0])}{at}{holder}"
     inside = (
         phases.phase(phases.below_own_frame(stack))
         or phases.callee(stack)

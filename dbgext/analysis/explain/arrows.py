@@ -38,7 +38,7 @@ def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
     for operation in held:  # Those that lack nobody: a mismatch, or a stuck transport.
         waiters = [w.rank for w in operation.waits if w.rank not in reached and w.strength > Strength.LOOSE]
         if waiters and operation not in drawn:
-            drawn[operation] = waiters, operation.awaited or culprits.intersection(operation.waiters), 0
+            drawn[operation] = waiters, operation.awaited or culprits & _partakers(graph, operation), 0
 
     merged: dict[object, list[Operation]] = {}
     for operation, (_, _, depth) in drawn.items():
@@ -52,3 +52,9 @@ def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
         awaited = {rank for operation in (first, *rest) for rank in drawn[operation][1]}
         found.append(Arrow(tuple(sorted(all_waiters)), tuple(sorted(awaited)), label, drawn[first][2]))
     return sorted(found, key=lambda arrow: (arrow.depth, arrow.waiters))
+
+
+def _partakers(graph: WaitGraph, operation: Operation) -> set[int]:
+    """A rank that disputes a collective may have made its call from another thread, and not wait in it."""
+    is_disputed = operation.kind == "collective" and operation in graph.disputed
+    return set(graph.look.group[operation.entry.group].members if is_disputed else operation.waiters)

@@ -1,11 +1,11 @@
 """An exception that is still in flight, in the user's words."""
 
-from dbgext.analysis.explain.activity import describe_operation
+from dbgext.analysis.explain.activity import describe_operation, stand_at
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, verb
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.phases import locate, quote
-from dbgext.protocol.places import own_frame
+from dbgext.protocol.places import Frame, own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
@@ -26,15 +26,14 @@ def explain_clean_up(graph: WaitGraph, fault: Fault) -> Finding:
         f"{name_ranks(culprits)} raised {one_line(error.text, 200)} ({locate(raised)}), and on the way out "
         f"{verb(culprits, 'waits', 'wait')} in {call} ({locate(stands)})"
         + ("" if is_printed else ", so the error is printed nowhere"),
-        evidence=[f"rank {first} raised at {quote(raised)}", f"rank {first} is at {quote(stands)}"],
-        remedy="Fix the exception. Keep collectives out of `finally`, `__exit__` and `atexit`, and the job will end of it.",
+        evidence=[f"rank {first} raised at {quote(raised)}", stand_at(look, [first])],
+        remedy="Fix the exception. A collective in `finally`, `__exit__` or `atexit` turns it into a hang.",
     )
-    places: dict[str, list[int]] = {}
-    for rank in sorted({*operation.waiters, *operation.awaited} - fault.culprits)[: 64 * MOST_EXAMPLES]:
+    places: dict[Frame, list[int]] = {}
+    for rank in sorted({*operation.waiters, *operation.awaited} - fault.culprits):
         if frame := own_frame(look.stack_of(rank)):
-            places.setdefault(quote(frame), []).append(rank)
-    others = [f"{name_ranks(ranks)} {verb(ranks, 'is', 'are')} at {place}" for place, ranks in places.items()]
-    finding.evidence += others[:MOST_EXAMPLES]
+            places.setdefault(frame, []).append(rank)
+    finding.evidence += [stand_at(look, ranks) for ranks in list(places.values())[:MOST_EXAMPLES]]
     return finding
 
 

@@ -84,7 +84,7 @@ def helper_name(helper: ThreadRow) -> str:
 
 
 def where(look: Look, rank: int, *causes: Frame | None) -> list[Where]:
-    """The most useful first: an exception that it ends of, the lines of its fault, its stuck helpers, where it stands."""
+    """The most useful first: a fatal exception, the lines of its fault, its stuck helpers, and where it stands."""
     error = look.errors.get(rank)
     raised = own_frame(error.stack) if error else None
     fatal, caught = (None, raised) if error and error.is_caught else (raised, None)

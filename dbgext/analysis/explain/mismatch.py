@@ -49,7 +49,7 @@ def _call(look: Look, disagreement: Disagreement) -> Finding:
         completed, site = ", completed" * (not side.pending), f" at {quote(side.site)}" if side.site else ""
         finding.evidence.append(f"{name_ranks(side.ranks)}: {side.call}{completed}{site}")
     finding.evidence += out_of_step.parted(odd.ranks, callers[0].stack, other.ranks, callers[1].stack)
-    if drift:
+    if drift and (drift.extra or drift.sites != (odd.site, other.site)):
         finding.evidence += out_of_step.first_difference(drift, odd.ranks, other.ranks)
     if drift and drift.extra:
         finding.summary = f"{out_of_step.how_it_began(look, drift, odd.ranks, other.ranks)}. Now, {finding.summary}"

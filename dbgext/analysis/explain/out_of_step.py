@@ -3,8 +3,8 @@
 from dbgext.analysis import frameworks
 from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.differences.call_sites import Drift, parting
-from dbgext.analysis.explain.activity import describe_operation
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, verb
+from dbgext.analysis.explain.activity import describe_operation, stand_at
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, sentence, verb
 from dbgext.analysis.hangs.disagreements import Disagreement
 from dbgext.analysis.hangs.pipelines import Shortfall
 from dbgext.analysis.phases import locate, quote
@@ -59,25 +59,26 @@ def explain_sites(look: Look, disagreement: Disagreement) -> Finding:
         f"({locate(call_site(look, operation.entry))}), which the others have passed",
         evidence=[
             *first_difference(drift, waiters, others),
-            f"rank {others[0]} is now at {quote(own_frame(look.stack_of(others[0])))}",
+            stand_at(look, others[:1]),
         ],
         position=(drift.ours.group, drift.ours.seq),
     )
 
 
 def explain_counts(look: Look, disagreement: Disagreement) -> Finding:
-    shortfalls = sorted(disagreement.shortfalls, key=lambda each: each.entry.peer not in disagreement.culprits)
-    first = shortfalls[0]
-    short, gone_on = first.entry.peer, describe_operation(look, first.collective)
-    places = dict.fromkeys(rank for each in shortfalls[:MOST_EXAMPLES] for rank in (each.entry.peer, each.entry.rank))
-    return Finding(
-        f"{_tally(first)}. Rank {short} is short, and has gone on to {gone_on} ({locate(own_frame(look.stack_of(short)))})",
-        evidence=[
-            *map(_tally, shortfalls[1:MOST_EXAMPLES]),
-            *(f"rank {rank} is at {quote(own_frame(look.stack_of(rank)))}" for rank in places),
-        ],
-        remedy="Every stage must run the same steps and microbatches. Compare their counts with `%dist_eval`.",
-    )
+    culprits = disagreement.culprits
+    first, *rest = sorted(disagreement.shortfalls, key=lambda each: each.entry.peer not in culprits)[:MOST_EXAMPLES]
+    ahead, short = first.ends
+    frames = {rank: own_frame(look.stack_of(rank)) for each in (first, *rest) for rank in each.ends[::-1]}
+    collective = f"{describe_operation(look, first.collective)} ({locate(frames[short])})"
+    finding = Finding(f"{_tally(first)}. Rank {short} is short, and has gone on to {collective}")
+    finding.remedy = "Every stage must run the same steps and microbatches. Compare their counts with `%dist_eval`."
+    if short not in culprits:
+        finding.summary = f"rank {ahead} has begun more transfers than the other stages ({locate(frames[ahead])})"
+        finding.summary += f", and left out {collective}. {sentence(_tally(first)).removesuffix('.')}"
+        finding.remedy = f"Find why rank {ahead} did not come to that collective: it skipped it, or has a step more."
+    finding.evidence = [*map(_tally, rest), *(stand_at(look, [rank]) for rank in frames)]
+    return finding
 
 
 def _tally(shortfall: Shortfall) -> str:

@@ -1,12 +1,12 @@
 """Waits outside torch in the user's words: a cycle through a lock, a file or a key, and a job in which nobody moves."""
 
-from dbgext.analysis.explain.activity import activity, describe_operation, describe_outside
+from dbgext.analysis.explain.activity import activity, describe_operation, stand_at
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, helper_name, verb, where
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.hangs.helpers import stuck_helpers
 from dbgext.analysis.hangs.operations import Operation
-from dbgext.analysis.phases import locate, quote
+from dbgext.analysis.phases import locate
 from dbgext.protocol.places import own_frame, short_place
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
@@ -61,10 +61,7 @@ def _at(look: Look, operation: Operation, rank: int) -> str:
 
 
 def _both_sides(look: Look, operations: list[Operation]) -> list[str]:
-    return [
-        f"{name_ranks(each.waiters)} {verb(each.waiters, 'is', 'are')} at {quote(own_frame(look.stack_of(each.waiters[0])))}"
-        for each in operations[: 2 * MOST_EXAMPLES]
-    ]
+    return [stand_at(look, operation.waiters) for operation in operations[: 2 * MOST_EXAMPLES]]
 
 
 def about_the_other_end(graph: WaitGraph, operation: Operation) -> list[str]:
@@ -92,7 +89,7 @@ def explain_stall(graph: WaitGraph, fault: Fault) -> Finding:
     who = "all ranks" if len(first) == len(look.rank) > 1 else name_ranks(first)
     finding = Finding(f"no rank waits for a peer, and none does any work: {who} {activity(look, first)}")
     finding.evidence = [f"{name_ranks(ranks)} {activity(look, ranks)}" for ranks in kinds[1:]]
-    finding.evidence.append(f"rank {first[0]} is at {quote(own_frame(look.stack_of(first[0])))}")
+    finding.evidence.append(stand_at(look, first))
     finding.evidence += about_the_other_end(
         graph, Operation("outside", [w for w in operation.waits if w.rank in first[:1]])
     )
@@ -117,6 +114,6 @@ def local_phase(graph: WaitGraph) -> str:
     for operation in graph.operations:
         if operation.kind == "outside" and (workers := sorted(filter(graph.is_at_work, operation.awaited))):
             waiting = f"{name_ranks(operation.waiters)} {verb(operation.waiters, 'waits', 'wait')}"
-            at = locate(own_frame(graph.look.stack_of(workers[0])))
-            return f"{waiting} for {describe_outside(graph.look, operation.waiters[0])}, and rank {workers[0]} is at work ({at})."
+            awaited, at = describe_operation(graph.look, operation), locate(own_frame(graph.look.stack_of(workers[0])))
+            return f"{waiting} for {awaited}, and rank {workers[0]} is at work ({at})."
     return ""

@@ -3,13 +3,12 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from typing import get_args
 
 from dbgext.analysis import phases
 from dbgext.analysis.explain.findings import verb
-from dbgext.analysis.stances import called_on
 from dbgext.protocol.messages.stacks import BlockKind
-from dbgext.protocol.places import Owner, Stack, own_frame, owner_of, short_place
+from dbgext.protocol.places import Owner, Stack, is_in_torch, own_frame, owner_of, short_place
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
 
@@ -56,18 +55,21 @@ class Caller:
     def is_training(self) -> bool:
         return (self.phase or "").endswith(("backward", "forward"))
 
+    @property
+    def uses_ddp(self) -> bool:
+        """Its reducer issues from inside backward, with no frame of its own."""
+        is_reducer = bool(self.stack) and is_in_torch(self.stack[-1].file, "torch.autograd")
+        return self.phase == phases.DDP_FORWARD or (self.phase == phases.BACKWARD and is_reducer)
+
     @cached_property
     def blocks(self) -> list[_Block]:
-        """Innermost first. Those outside a signal handler are around what it interrupted, and did not lead to it."""
-        found = []
-        for callee, frame in pairwise([None, *self.stack[::-1]]):
-            assert frame
-            is_direct = callee and owner_of(callee.file) == owner_of(frame.file) == Owner.USER
-            if callee and is_direct and called_on(frame) == {"sleep"}:
-                break
-            around = self.look.blocks.get((frame.file, frame.line), []) if owner_of(frame.file) == Owner.USER else []
-            found += [_Block(kind, frame.file, line, head) for kind, line, head in reversed(around)]
-        return found
+        """Innermost first."""
+        own = [frame for frame in reversed(self.stack) if owner_of(frame.file) == Owner.USER]
+        return [
+            _Block(kind, frame.file, line, head)
+            for frame in own
+            for kind, line, head in reversed(self.look.blocks.get((frame.file, frame.line), []))
+        ]
 
     def only_in(self, other: "Caller", *kinds: BlockKind) -> list[_Block]:
         return [block for block in self.blocks if block.kind in kinds and block not in other.blocks]
@@ -77,7 +79,7 @@ class Caller:
 
 
 def has_left_the_loop(caller: Caller, other: Caller) -> bool:
-    return bool(other.only_in(caller, "for", "while")) and not caller.only_in(other, "if", "else", "except")
+    return bool(other.only_in(caller, "for", "while")) and not caller.only_in(other, "if", "else", "except", "signal")
 
 
 def for_calls(odd: Caller, other: Caller, aspect: str) -> str:
@@ -90,22 +92,29 @@ def for_calls(odd: Caller, other: Caller, aspect: str) -> str:
 
 
 def for_paths(odd: Caller, other: Caller, tense: str = "is") -> str:
-    """From the blocks that only one side is in."""
+    """From the blocks that only one side is in, the most telling first."""
     sides = ((odd, other), (other, odd))
-    for side, rest in sides:
-        for block in side.only_in(rest, "if", "else"):
-            if _NAMES_A_RANK.search(block.head):
-                return f"Only {side.are(tense)} under {block}, a rank guard. All ranks of the group must make the same calls."
-    for side, rest in sides:
-        for block in side.only_in(rest, "except", "reraise", "if", "else"):
-            if block.kind in ("except", "reraise"):
-                return f"Only {side.are(tense)} under {block}. Have all ranks agree on the error before any acts on it."
-            return f"Only {side.are(tense)} under {block}. If what that tests differs by rank, decide on one and broadcast it."
-    for side, rest in sides:
-        for block in side.only_in(rest, "for", "while")[-1:]:
-            advice = " If so, even out the batches, or use torch.distributed.algorithms.Join." * side.is_training
-            return f"Only {side.are(tense)} still in {block}. Check whether it runs as often on every rank.{advice}"
-    return ""
+    lone = [(side, block) for side, rest in sides for block in side.only_in(rest, *get_args(BlockKind))]
+    advised = [(*advice, side, block) for side, block in lone if (advice := _advice(block, side))]
+    if not advised:
+        return ""
+    _, advice_given, side, block = min(advised, key=lambda each: each[0])
+    return f"Only {side.are(tense)} in {block}{advice_given}"
+
+
+def _advice(block: _Block, side: Caller) -> tuple[int, str] | None:
+    if block.kind == "signal":
+        return 0, ", a signal handler, which runs at its own moment on each rank. Have it only set a flag."
+    if block.kind in ("if", "else") and _NAMES_A_RANK.search(block.head):
+        return 1, ", a rank guard. All ranks of the group must make the same calls."
+    if block.kind in ("except", "reraise"):
+        return 2, ". Have all ranks agree on the error before any acts on it."
+    if block.kind in ("if", "else"):
+        return 3, ". If what that tests differs between ranks, decide on one rank and broadcast it."
+    if block.kind in ("for", "while"):
+        join = " If not, even out the batches, or use torch.distributed.algorithms.Join." * side.uses_ddp
+        return 4, f". Check that it runs as often on every rank.{join}"
+    return None
 
 
 def _undecided(odd: Caller, other: Caller) -> str:

@@ -23,8 +23,10 @@ _CHECK_NETWORK = "look at the network: firewalls, and the interface in GLOO_ or 
 def explain_deadlock(look: Look, fault: Fault) -> Finding:
     evidence = []
     sites: dict[int, Frame | None] = {}
+    on_cycle = {rank for operation in fault.operations for rank in operation.awaited}
+    on_cycle &= {rank for operation in fault.operations for rank in operation.waiters}
     for operation in fault.operations[: 2 * MOST_EXAMPLES]:
-        waits = [wait for wait in operation.waits if wait.rank in fault.culprits and not wait.is_queued]
+        waits = [wait for wait in operation.waits if wait.rank in on_cycle and not wait.is_queued]
         waiters, site = [wait.rank for wait in waits], _site(look, waits[0])
         sites.setdefault(waiters[0], site)
         at = f" at {quote(site)}" if site else ""
@@ -40,10 +42,14 @@ def explain_deadlock(look: Look, fault: Fault) -> Finding:
             "The transfer and the collective must come in the same order on both ranks, and neither may be left out."
         )
     else:
-        how, remedy = "in different groups", "Issue the collectives of these groups in the same order on every rank."
+        how, remedy = "in different groups", "Every rank must issue the same collectives of these groups, in one order."
     places = dict.fromkeys(locate(sites[rank]) for rank in sorted(sites)[:3] if sites[rank])
     at = f" ({', '.join(places)})" if places else ""
-    return Finding(f"{name_ranks(fault.culprits)} wait for each other {how}{at}", evidence=evidence, remedy=remedy)
+    summary = f"{name_ranks(fault.culprits)} wait for each other {how}{at}"
+    if (majority := on_cycle - fault.culprits) and kinds == {"collective"} and len(fault.operations) == 2:
+        summary = f"{name_ranks(fault.culprits)} and {name_ranks(majority)} wait for each other {how}{at}"
+        summary += ". The larger side agrees on which comes next"
+    return Finding(summary, evidence=evidence, remedy=remedy)
 
 
 def _site(look: Look, wait: Wait) -> Frame | None:
@@ -101,8 +107,9 @@ def explain_unclear(graph: WaitGraph, fault: Fault) -> Finding:
     waits = verb(operation.waiters, "waits", "wait")
     waiting = f"{name_ranks(operation.waiters)} {waits} in {describe_operation(look, operation)}"
     if operation.kind == "outside":
+        polling = f"{name_ranks(operation.waiters)} {activity(look, operation.waiters)}"
         return Finding(
-            f"{name_ranks(operation.waiters)} {activity(look, operation.waiters)}, which {name_ranks(suspects)} may owe",
+            f"{polling}, which {name_ranks(suspects)} may yet provide",
             evidence=[*why_unclear(look, suspects), *about_the_other_end(graph, operation)],
             remedy="Whether one of those is meant to provide it, and still gets on with that, would settle it.",
             next_step="%dist_stacks",

@@ -235,7 +235,7 @@ def _counts(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]
     """In the number of sends and receives between two ranks."""
     if shortfalls := pipelines.find_shortfalls(facts, operations):
         disputed = dict.fromkeys(op for each in shortfalls for op in (each.transfer, each.collective))
-        culprits = pipelines.out_of_line(facts, shortfalls)
+        culprits = pipelines.out_of_line(facts, operations, shortfalls)
         yield Disagreement("counts", list(disputed), culprits, is_proven=False, shortfalls=shortfalls)
 
 

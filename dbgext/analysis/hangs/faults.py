@@ -39,6 +39,12 @@ class Fault:
     is_clean_up: bool = False  # Its culprits have raised, and wait on their way out.
 
     @property
+    def is_final(self) -> bool:
+        """Once it has lasted, it is no long step."""
+        is_outside_cycle = self.cause == "deadlock" and any(each.kind == "outside" for each in self.operations)
+        return self.is_proven or self.is_clean_up or (is_outside_cycle and bool(self.culprits))
+
+    @property
     def is_stall(self) -> bool:
         """No rank waits for a peer, and none moves."""
         return self.operations[0].kind == "outside" and not self.operations[0].awaited
@@ -140,7 +146,17 @@ def _deadlock(cycle: set[Node], is_proven: bool) -> Fault:
     owing = {rank for operation in outside if not operation.needs_only_one for rank in operation.awaited & ranks}
     if outside and not owing:
         return Fault("deadlock", set(), operations, suspects=ranks)
-    return Fault("deadlock", owing or ranks, operations, is_proven=is_proven)
+    return Fault("deadlock", owing or _outvoted(operations, ranks), operations, is_proven=is_proven)
+
+
+def _outvoted(operations: list[Operation], ranks: set[int]) -> set[int]:
+    """Where one set of ranks is split between two collectives, the larger part agrees on which comes next."""
+    entered = [each for each in operations if not each.is_queued]
+    if len(entered) != 2 or any(each.kind != "collective" for each in entered):
+        return ranks
+    few, many = sorted(({wait.rank for wait in each.waits if not wait.is_queued} & ranks for each in entered), key=len)
+    is_split = all(each.awaited | set(each.waiters) >= ranks for each in entered) and few | many == ranks
+    return few if is_split and len(few) < len(many) and few.isdisjoint(many) else ranks
 
 
 def _devices(graph: WaitGraph, ranks: set[int]) -> list[Fault]:

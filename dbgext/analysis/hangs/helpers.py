@@ -7,31 +7,49 @@ from dbgext.protocol.places import Owner, own_frame, owner_of
 from dbgext.tables.look import Look
 from dbgext.tables.rows import ThreadRow, rows
 
-_ON_A_CHILD = ("do_wait", "pipe_read", "anon_pipe_read")
+_ON_A_CHILD = ("do_wait", "pipe_read")
 _WAITS_FOR_OTHERS = (Stance.AWAITING, Stance.IN_DISTRIBUTED, Stance.IN_TORCH, Stance.SYNCHRONISING)
 
 
 def stuck_helpers(look: Look, rank: int) -> list[ThreadRow]:
-    """Only those inside the user's code, children first."""
+    """Children first. Those inside the user's code, or else those inside a package's."""
     blocked = look.training_thread.get(rank)
     if blocked is None or look.rank[rank].exception:
         return []
     others = look.threads[(look.threads["rank"] == rank) & (look.threads["child"] | ~look.threads["main"])]
-    busy = [each for each in rows(others, ThreadRow) if own_frame(each.stack)]
-    children = [each for each in busy if each.child and each.main]
+    busy = [each for each in rows(others, ThreadRow) if _owner(each) < Owner.RUNTIME]
     threads = [each for each in busy if not each.child and each.thread_id != blocked.thread_id]
     if look.rank[rank].state == "gil_held":
         return [thread for thread in threads if thread.holds_gil]
     if stance_of(blocked) in _WAITS_FOR_OTHERS:
         return []
-    top = blocked.stack[-1]
-    is_in_library = owner_of(top.file) != Owner.USER or blocked.kernel_wait.startswith(_ON_A_CHILD)
-    is_polling = blocked.waits_on is not None and blocked.waits_on["via"] == "condition"
-    # A thread that wakes now and then needs the GIL, so any thread is on a futex for a moment.
-    is_on_lock = ("futex" in blocked.kernel_wait or blocked.kernel_wait == "unknown") and "sleep" not in called_on(top)
-    holders = [thread for thread in threads if thread.related] or threads
-    related = [thread for thread in threads if thread.related and is_polling]
-    # Most of a pool's workers may be well, so those in the rarest place come first.
+    helpers = _children(blocked, [each for each in busy if each.child and each.main]) + _threads(blocked, threads)
+    return [helper for helper in helpers if _owner(helper) == Owner.USER] or helpers
+
+
+def _children(blocked: ThreadRow, children: list[ThreadRow]) -> list[ThreadRow]:
+    """Most of a pool's workers may be well, so those in the rarest place come first."""
+    is_in_library = owner_of(blocked.stack[-1].file) != Owner.USER
+    if not (is_in_library or _polls(blocked) or blocked.kernel_wait.endswith(_ON_A_CHILD)):
+        return []
     places = Counter(own_frame(child.stack) for child in children)
-    children.sort(key=lambda child: places[own_frame(child.stack)])
-    return (children if is_in_library or is_polling else []) + (holders if is_on_lock else related)
+    return sorted(children, key=lambda child: places[own_frame(child.stack)])
+
+
+def _threads(blocked: ThreadRow, threads: list[ThreadRow]) -> list[ThreadRow]:
+    related = [thread for thread in threads if thread.related]
+    # A thread that wakes now and then needs the GIL, so any thread is on a futex for a moment.
+    is_on_futex = "futex" in blocked.kernel_wait or blocked.kernel_wait == "unknown"
+    if not is_on_futex or "sleep" in called_on(blocked.stack[-1]):
+        return related if _polls(blocked) else []
+    # Packages keep threads of their own, for progress bars and logs.
+    return related or [thread for thread in threads if _owner(thread) <= _owner(blocked)]
+
+
+def _polls(thread: ThreadRow) -> bool:
+    return thread.waits_on is not None and thread.waits_on["via"] == "condition"
+
+
+def _owner(thread: ThreadRow) -> Owner:
+    frame = own_frame(thread.stack)
+    return owner_of(frame.file) if frame else Owner.RUNTIME

@@ -93,7 +93,7 @@ class _Peers:
         return {writer for key in missing for writer in self._writer_of(key)} if is_exact else set()
 
     def _writer_of(self, key: str) -> set[int]:
-        """The one rank that has set keys like it, or the rank that it names, if each has set the one that names itself."""
+        """The one rank that has set keys like it; or the rank that it names, if each sets those that name itself."""
         pattern = _NUMBER.sub("0", key)
         numbers = {
             rank: [list(map(int, _NUMBER.findall(each))) for each in keys if _NUMBER.sub("0", each) == pattern]

@@ -60,9 +60,8 @@ def measure(graph: WaitGraph, fault: Fault) -> Standstill:
 def _stood(graph: WaitGraph, fault: Fault) -> float:
     operations, idle = fault.operations, graph.facts.idle
     if fault.cause == "deadlock":
-        is_through_outside = any(operation.kind == "outside" for operation in operations)
-        waits = (wait for operation in operations for wait in operation.waits)
-        return min(wait.age for wait in waits if is_through_outside or wait.rank in fault.culprits)
+        on_cycle = {rank for operation in operations for rank in operation.awaited}
+        return min(wait.age for operation in operations for wait in operation.waits if wait.rank in on_cycle)
     if fault.cause in ("mismatch", "device"):
         return min(operation.age for operation in operations[: 1 if fault.cause == "mismatch" else None])
     if not (awaited := fault.culprits | fault.suspects):

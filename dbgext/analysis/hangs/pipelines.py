@@ -1,5 +1,6 @@
-"""Step 2: stages that disagree on how many transfers there are. One has gone on to a collective, and its peer has not."""
+"""Step 2: stages that differ on the number of transfers. One has gone on to a collective, and its peer has not."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from dbgext.analysis.hangs.facts import Facts, Strength
@@ -18,6 +19,10 @@ class Shortfall:
     @property
     def entry(self) -> EntryRow:
         return self.transfer.entry
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.entry.rank, self.entry.peer
 
 
 def find_shortfalls(facts: Facts, operations: list[Operation]) -> list[Shortfall]:
@@ -44,19 +49,33 @@ def find_shortfalls(facts: Facts, operations: list[Operation]) -> list[Shortfall
     return found
 
 
-def out_of_line(facts: Facts, shortfalls: list[Shortfall]) -> set[int]:
-    """A stage that disagrees with several neighbours; or the smaller part of a pipeline that one link divides."""
-    import networkx as nx  # It takes a tenth of a second.
+def out_of_line(facts: Facts, operations: list[Operation], shortfalls: list[Shortfall]) -> set[int]:
+    """The short side may have skipped a step, or the other may have begun one too many. The other stages decide."""
+    disputes = Counter(rank for pair in {frozenset(each.ends) for each in shortfalls} for rank in pair)
+    in_transfers = {op.entry.rank for op in operations if op.kind == "transfer" and op.strength > Strength.LOOSE}
+    links: dict[int, list[TransferCountRow]] = {}
+    for row in rows(facts.look.transfer_counts, TransferCountRow):
+        links.setdefault(row.rank, []).append(row)
 
-    disputed: nx.Graph[int] = nx.Graph([(each.entry.rank, each.entry.peer) for each in shortfalls])
-    counts = facts.look.transfer_counts
-    agreeing: nx.Graph[int] = nx.Graph()
-    agreeing.add_nodes_from(disputed)
-    links = zip(counts["rank"].tolist(), counts["peer"].tolist(), strict=True)
-    agreeing.add_edges_from((rank, peer) for rank, peer in links if peer >= 0 and not disputed.has_edge(rank, peer))
-    size = {rank: len(part) for part in nx.connected_components(agreeing) for rank in part}
+    def weights(shortfall: Shortfall) -> dict[int, tuple[int, int]]:
+        """A stage at odds with both its neighbours weighs most, and then the one that fewer agree with."""
+        ahead, short = shortfall.ends
+        counts = {rank: {row.posted for row in links[rank]} for rank in _pipeline_of(ahead, links)}
+        stopped = {rank for rank in counts.keys() - in_transfers if shortfall.matched in counts[rank]}
+        went_on = {
+            rank
+            for rank in counts.keys() - stopped
+            if rank in in_transfers or any(shortfall.posted <= count <= 2 * shortfall.matched for count in counts[rank])
+        }
+        return {ahead: (disputes[ahead], len(stopped)), short: (disputes[short], len(went_on))}
 
-    def weight(rank: int) -> tuple[int, int]:
-        return len(disputed[rank]), -size[rank]
+    weighed = map(weights, shortfalls)
+    return {rank for ends in weighed for rank, weight in ends.items() if weight == max(ends.values())}
 
-    return {rank for link in disputed.edges for rank in link if weight(rank) == max(map(weight, link))}
+
+def _pipeline_of(rank: int, links: dict[int, list[TransferCountRow]]) -> set[int]:
+    found = frontier = {rank}
+    while frontier:
+        frontier = {row.peer for each in frontier for row in links[each] if row.peer in links} - found
+        found = found | frontier
+    return found

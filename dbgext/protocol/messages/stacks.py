@@ -6,8 +6,8 @@ NATIVE_THREAD = "native-"  # How our name begins for a thread that Python did no
 NATIVE_THREADS = (NATIVE_THREAD, "Dummy-")  # The second is its name once it has logged.
 
 
-# `reraise` is an `except` that ends by raising or exiting.
-BlockKind: TypeAlias = Literal["if", "else", "for", "while", "except", "reraise", "finally"]
+# `reraise` is an `except` that ends by raising or exiting. `signal` is a function that handles a signal.
+BlockKind: TypeAlias = Literal["if", "else", "for", "while", "except", "reraise", "finally", "signal"]
 Block: TypeAlias = tuple[BlockKind, int, str]  # With the line and the text of its head. An `else` has its `if`'s.
 # `helper` is a lock, a queue or a join, which the rank's own threads or children end. `call` is any other.
 Via: TypeAlias = Literal["lock", "file", "key", "condition", "pipe", "exit", "helper", "call"]
