@@ -62,8 +62,8 @@ def _add_concerns(thread: ThreadStack, stack: frames.Stack) -> None:
     """What a stack does not show: the exception in flight, and the keys of stores."""
     if keys := store_calls.awaited_by(thread["id"]):
         thread["awaited_keys"] = keys
-    if keys := store_calls.latest_set():
-        thread["keys_set"] = keys
+    if times_set := store_calls.latest_set():
+        thread["keys_set"] = times_set
     error = in_flight.handled_by(thread["id"])
     raised = frames.stack_of_traceback(error.__traceback__) if error else []
     handlers = [entry for entry in stack if raised and entry[0] is raised[0][0]]

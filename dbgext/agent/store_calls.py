@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from collections import deque
 from typing import Any
 
 from dbgext.agent import calls, torch_api
@@ -14,7 +13,7 @@ _MOST_CHARACTERS = 200
 _SET_UP = ("torch.distributed.distributed_c10d", "torch.distributed.rendezvous")
 
 _awaited: dict[int, object] = {}  # By thread, a key or a list of them.
-_set: deque[object] = deque(maxlen=_MOST_KEYS)
+_times_set: dict[str, int] = {}  # The latest last. A job may use one name again, under another prefix.
 
 
 def watch() -> None:
@@ -27,7 +26,8 @@ def watch() -> None:
 
 def _awaiting(original: calls.Method) -> calls.Method:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if args and not is_in_torch(sys._getframe(1).f_code.co_filename, *_SET_UP):
+        caller = sys._getframe().f_back  # There is none if atexit calls it.
+        if args and not (caller and is_in_torch(caller.f_code.co_filename, *_SET_UP)):
             _awaited[threading.get_ident()] = args[0]
         try:
             return original(self, *args, **kwargs)
@@ -40,7 +40,11 @@ def _awaiting(original: calls.Method) -> calls.Method:
 def _setting(original: calls.Method) -> calls.Method:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)
-        _set.extend(args[:1])
+        if args and type(key := args[0]) is str:
+            _times_set[key] = _times_set.pop(key, 0) + 1
+            if len(_times_set) > 2 * _MOST_KEYS:
+                for old in list(_times_set)[:_MOST_KEYS]:
+                    _times_set.pop(old, None)
         return result
 
     return wrapper
@@ -48,12 +52,9 @@ def _setting(original: calls.Method) -> calls.Method:
 
 def awaited_by(thread: int) -> list[str]:
     keys = _awaited.get(thread)
-    return _as_text(list(keys[:_MOST_KEYS]) if isinstance(keys, list | tuple) else [keys])
+    listed = keys[:_MOST_KEYS] if isinstance(keys, list | tuple) else [keys]
+    return [key[:_MOST_CHARACTERS] for key in listed if type(key) is str]
 
 
-def latest_set() -> list[str]:
-    return list(dict.fromkeys(_as_text(list(_set))))
-
-
-def _as_text(keys: list[object]) -> list[str]:
-    return [key[:_MOST_CHARACTERS] for key in keys if type(key) is str]
+def latest_set() -> dict[str, int]:
+    return {key[:_MOST_CHARACTERS]: times for key, times in _times_set.copy().items()}

@@ -43,6 +43,7 @@ _ACTIVITIES = (
     (r".*\.(_?teardown|_finalize_training|end_training|_call_teardown_hook)|fit_loop\.on_run_end", "ending training"),
     (r"fit_loop\.on_advance_end", "ending an epoch"),
 )
+_MAIN_LOOPS = ("fit_loop.advance", "trainer._inner_training_loop")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -60,6 +61,12 @@ def activity(stack: Stack) -> str | None:
     return f"{framework_of(frame.file)}, {words}"
 
 
+def main_loop(stack: Stack) -> str | None:
+    """For want of anything more exact."""
+    loops = (frame for frame in stack if _name(frame) in _MAIN_LOOPS and framework_of(frame.file))
+    return next((f"{framework_of(frame.file)}, training" for frame in loops), None)
+
+
 def inside(frame: Frame) -> str:
     """A library's file as its package knows it: `lightning/pytorch/loops/fit_loop.py:216`."""
     found = _FOLDER.search(frame.file)
@@ -69,6 +76,10 @@ def inside(frame: Frame) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _activity_of(frame: Frame) -> tuple[int, str] | None:
-    name = f"{frame.file.rpartition('/')[2].removesuffix('.py')}.{frame.function}"
+    name = _name(frame)
     matches = ((index, words) for index, (pattern, words) in enumerate(_ACTIVITIES) if re.fullmatch(pattern, name))
     return next(matches, None) if framework_of(frame.file) else None
+
+
+def _name(frame: Frame) -> str:
+    return f"{frame.file.rpartition('/')[2].removesuffix('.py')}.{frame.function}"

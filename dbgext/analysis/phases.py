@@ -41,7 +41,8 @@ def phase(stack: Stack) -> str | None:
     in_torch = _phase_in_torch(stack)
     if in_torch in (BACKWARD, DATA_LOADER, DDP_CONSTRUCTOR, RECOMPUTATION):
         return in_torch
-    return frameworks.activity(below_own_frame(stack)) or frameworks.activity(stack) or in_torch
+    called = below_own_frame(stack)
+    return frameworks.activity(called) or frameworks.activity(stack) or in_torch or frameworks.main_loop(called)
 
 
 def _phase_in_torch(stack: Stack) -> str | None:

@@ -26,9 +26,11 @@ class OutsideWaits:
     def find(self, thread: ThreadStack, threads: list[ThreadStack]) -> OutsideWait | None:
         if thread.get("awaits_handle") or not (wait := self._classify(thread, threads)):
             return None
+        if wait["via"] == "pipe":  # Whatever else goes on, a writer that does not wake is not being read.
+            return {**wait, "rested": wait["seconds"]}
         is_looking = wait["via"] in ("lock", "file", "key", "condition")  # That takes some CPU, and is no work.
         workers = [each for each in threads if not (each is thread and is_looking)]
-        is_helped = any(_works(each) for each in workers if each is not thread and wait["via"] != "pipe")
+        is_helped = any(_works(each) for each in workers if each is not thread)
         wait["rested"] = 0.0 if is_helped else self._effort.rested(each.get("tid") or 0 for each in workers)
         return wait
 

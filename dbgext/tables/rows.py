@@ -83,7 +83,7 @@ class ThreadRow(NamedTuple):
     error: Error | None = None
     waits_on: OutsideWait | None = None
     locks: dict[str, float] | None = None
-    keys_set: tuple[str, ...] = ()
+    keys_set: dict[str, int] | None = None
 
 
 class GroupRow(NamedTuple):

@@ -61,7 +61,7 @@ def thread_table(replies: Replies[LookReply]) -> pd.DataFrame:
                     error=_error(thread, pool),
                     waits_on=thread.get("waits_on"),
                     locks=thread.get("locks"),
-                    keys_set=tuple(thread.get("keys_set", ())),
+                    keys_set=thread.get("keys_set"),
                 )
             )
     table = pd.DataFrame(rows, columns=ThreadRow._fields).astype({"rank": int, "main": bool, "child": bool})

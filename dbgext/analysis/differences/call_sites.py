@@ -36,7 +36,8 @@ def find_drift(look: Look, group: str, rank: int, peer: int, seq: int) -> Drift 
     """Before this position of a group. A rank that gave only a digest made the calls that its kind made."""
     entries = look.collectives
     pair = look.rank[rank].like, look.rank[peer].like
-    calls = rows(entries[entries["rank"].isin(pair) & (entries["group"] == group) & (entries["seq"] <= seq)], EntryRow)
+    own = entries[entries["rank"].isin(pair)]
+    calls = rows(own[(own["group"] == group) & (own["seq"] <= seq)], EntryRow)
     ours, theirs = ({call.seq: call for call in calls if call.rank == each and _path(call)} for each in pair)
     earlier = sorted(ours.keys() & theirs.keys() - {seq})
     return _shift(ours, theirs, earlier, seq) or _run_of_differences(ours, theirs, seq)

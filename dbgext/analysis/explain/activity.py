@@ -47,7 +47,7 @@ def _describe_outside(look: Look, rank: int) -> str:
     if wait["via"] == "lock":
         return f"the lock on {one_line(names[0], 120)}" if len(names) == 1 else "a file lock"
     if wait["via"] == "key" and names:
-        first, *rest = missing_keys(look, wait)
+        first, *rest = missing_keys(look, wait) or names
         return f"the store key {one_line(first, 120)!r}" + (f" and {len(rest)} more" if rest else "")
     if wait["via"] in ("file", "key", "condition"):
         values = [f"{name} = {value}" for name, value in wait.get("values", {}).items()]
@@ -104,7 +104,7 @@ def _doing(look: Look, ranks: list[int]) -> str:
     thread = look.training_thread.get(ranks[0])
     wait = thread.waits_on if thread else None
     if wait and wait["via"] == "exit":
-        return f"cannot exit, since a thread that is no daemon does not end{at}"
+        return f"{verb(ranks, 'waits', 'wait')} at exit for a thread that is no daemon{at}"
     if wait and wait["via"] not in ("helper", "call"):
         holder = f", which process {wait['holder'][0]} ({wait['holder'][1]}) holds" if "holder" in wait else ""
         return f"{verb(ranks, 'waits', 'wait')} for {_describe_outside(look, ranks[0])}{at}{holder}"

@@ -24,13 +24,13 @@ def explain_clean_up(graph: WaitGraph, fault: Fault) -> Finding:
     is_printed = look.rank[first].exception is not None
     finding = Finding(
         f"{name_ranks(culprits)} raised {one_line(error.text, 200)} ({locate(raised)}), and on the way out "
-        f"{verb(culprits, 'waits', 'wait')} in {call} ({locate(stands)})"
+        f"{verb(culprits, 'waits', 'wait')} in {call} ({locate(stands) if stands else 'at exit'})"
         + ("" if is_printed else ", so the error is printed nowhere"),
-        evidence=[f"rank {first} raised at {quote(raised)}", stand_at(look, [first])],
+        evidence=[f"rank {first} raised at {quote(raised)}"],
         remedy="Fix the exception. A collective in `finally`, `__exit__` or `atexit` turns it into a hang.",
     )
     places: dict[Frame, list[int]] = {}
-    for rank in sorted({*operation.waiters, *operation.awaited} - fault.culprits):
+    for rank in [first, *sorted({*operation.waiters, *operation.awaited} - fault.culprits)]:
         if frame := own_frame(look.stack_of(rank)):
             places.setdefault(frame, []).append(rank)
     finding.evidence += [stand_at(look, ranks) for ranks in list(places.values())[:MOST_EXAMPLES]]

@@ -76,7 +76,8 @@ def place(rank: int, frame: Frame) -> Where:
 def present_frame(look: Look, rank: int) -> Frame | None:
     """The user's line at which a rank stands. A heartbeat tells that only while heartbeats get through."""
     row = look.rank[rank]
-    return own_frame(look.stack_of(rank)) or (row.place if row.state in ("running", "paused") else None)
+    latest = (row.place,) if row.place and row.state in ("running", "paused") else ()
+    return own_frame(look.stack_of(rank)) or own_frame(latest)
 
 
 def helper_name(helper: ThreadRow) -> str:

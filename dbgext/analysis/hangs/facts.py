@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from dbgext.analysis.endings.exceptions import raised_in_communication
-from dbgext.analysis.stances import Stance, stance_of
+from dbgext.analysis.stances import Stance, called_on, stance_of
 from dbgext.protocol.messages.stacks import OutsideWait
 from dbgext.tables.calls import PARTIAL_OPS
 from dbgext.tables.devices import Devices
@@ -95,8 +95,10 @@ class Facts:
         rested = math.inf if wait["via"] == "exit" else wait["rested"]
         return min(wait["seconds"], rested, files["ago"] if files else math.inf)
 
-    def is_blocked_outside(self, rank: int) -> bool:
-        return self.blocked_for(rank) > 0
+    def sleeps_for_ever(self, rank: int) -> bool:
+        top = self.look.stack_of(rank)[-1:]
+        heads = [head for frame in top for _, _, head in self.look.blocks.get((frame.file, frame.line), [])]
+        return heads[-1:] == ["while True"] and "sleep" in called_on(top[0])
 
     @cached_property
     def own_errors(self) -> dict[int, Error]:

@@ -81,7 +81,8 @@ class WaitGraph:
 
     def is_at_work(self, rank: int) -> bool:
         is_free = self.strength(rank) == Strength.LOOSE and self.facts.blocked_for(rank) < STILL_S
-        return is_free and self.look.rank[rank].state in ("running", "moving", "gil_held")
+        is_alive = self.look.rank[rank].state in ("running", "moving", "gil_held")
+        return is_free and is_alive and not self.facts.sleeps_for_ever(rank)
 
     def seen_in(self, look: Look) -> "WaitGraph":
         """The same graph, for the same look with more threads. They explain a wait, and change none."""

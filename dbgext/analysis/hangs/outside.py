@@ -46,7 +46,7 @@ def _may_be_for_a_peer(outside: OutsideWait, waiters: int, others: int) -> bool:
 def stall(facts: Facts) -> list[Wait]:
     """The waits of all ranks that are left, if each is blocked and none works."""
     left = [rank for rank, row in facts.look.rank.items() if row.state != "exited"]
-    if len(facts.outside) < len(left) or not all(map(facts.is_blocked_outside, left)):
+    if len(facts.outside) < len(left) or not all(map(facts.blocked_for, left)):
         return []
     return [_wait(facts, rank, facts.blocked_for(rank)) for rank in left]
 
@@ -62,13 +62,17 @@ class _Peers:
         self._facts, self._look = facts, facts.look
         threads = facts.look.main_thread
         self._locks = {rank: thread.locks for rank, thread in threads.items() if thread.locks}
+        self._holders_on: dict[str, list[int]] = {}
+        for rank in self._locks:
+            self._holders_on.setdefault(facts.look.rank[rank].host, []).append(rank)
         # In a large job, only the keys of those that gave detail are their own.
         self._keys = {r: t.keys_set for r, t in threads.items() if t.keys_set and facts.look.rank[r].like == r}
         self._known: dict[Hashable, frozenset[int]] = {}
 
     def known(self, rank: int, outside: OutsideWait) -> frozenset[int]:
         """The other ranks that are seen to be the other end."""
-        key = outside["via"], tuple(outside.get("names", ())), self._look.rank[rank].host
+        host = self._look.rank[rank].host if outside["via"] == "lock" else ""
+        key = outside["via"], tuple(outside.get("names", ())), host
         if key not in self._known:
             find = {"lock": self._holders, "key": self._writers}.get(outside["via"])
             self._known[key] = frozenset(find(rank, outside) if find else ())
@@ -80,17 +84,12 @@ class _Peers:
 
     def _holders(self, rank: int, outside: OutsideWait) -> set[int]:
         """Each host may have a file of that name, so another's counts only if the lock is not held on this one."""
-        host, is_held_here = self._look.rank[rank].host, "holder" in outside
-        return {
-            holder
-            for holder, locks in self._locks.items()
-            if (self._look.rank[holder].host == host) == is_held_here and any(_is_among(p, outside) for p in locks)
-        }
+        here = self._holders_on.get(self._look.rank[rank].host, [])
+        candidates = here if "holder" in outside else self._locks.keys() - here
+        return {holder for holder in candidates if any(_is_among(path, outside) for path in self._locks[holder])}
 
     def _writers(self, rank: int, outside: OutsideWait) -> set[int]:
-        missing = missing_keys(self._look, outside)
-        is_exact = len(missing) == 1 or not self._look.is_confirmed
-        return {writer for key in missing for writer in self._writer_of(key)} if is_exact else set()
+        return {writer for key in missing_keys(self._look, outside) for writer in self._writer_of(key)}
 
     def _writer_of(self, key: str) -> set[int]:
         """The one rank that has set keys like it; or the rank that it names, if each sets those that name itself."""
@@ -112,12 +111,15 @@ class _Peers:
 
 
 def missing_keys(look: Look, outside: OutsideWait) -> list[str]:
-    """Those of a wait that no rank is seen to have set. All, where that cannot be told."""
+    """Those of a wait that have been set less often than its others, if that can be told."""
     keys = outside.get("names", [])
-    if len(keys) == 1 or look.is_confirmed:  # Only some ranks of a large job gave detail.
+    if len(keys) == 1:
         return keys
-    are_set = {key for thread in look.main_thread.values() for key in thread.keys_set}
-    return [key for key in keys if key not in are_set] or keys
+    if look.is_confirmed:  # Only some ranks of a large job gave detail.
+        return []
+    records = [thread.keys_set for thread in look.main_thread.values() if thread.keys_set]
+    times = {key: sum(record.get(key, 0) for record in records) for key in keys}
+    return [key for key in keys if times[key] < max(1, *times.values())]
 
 
 def _is_among(path: str, outside: OutsideWait) -> bool:

@@ -82,7 +82,7 @@ class ThreadStack(_ThreadStack, total=False):
     # Of the main thread only.
     raising: InFlight
     awaited_keys: list[str]
-    keys_set: list[str]  # The latest, by any of the rank's threads.
+    keys_set: dict[str, int]  # The latest that any of the rank's threads has set, and how often.
     waits_on: OutsideWait
     locks: dict[str, float]  # The files that the rank has locked, and for how many seconds.
 
