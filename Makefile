@@ -3,7 +3,7 @@ JOB ?= nccl/uneven_batches
 BIN := .venv/bin
 BUILD_EXTENSION := cd labextension && npm run --silent lint && PATH="$(CURDIR)/$(BIN):$$PATH" npm run --silent build
 
-.PHONY: install emulator demo demo-nccl lab extension check-extension check test zoo recordings test-launchers fuzz lint bench
+.PHONY: install emulator demo demo-nccl lab extension check-extension check test frameworks zoo recordings test-launchers fuzz lint bench
 
 install: .venv/installed
 
@@ -62,10 +62,14 @@ check: lint
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal
 
-zoo: install emulator
+# The jobs of tests/frameworks and tests/public need these. Their recordings do not.
+frameworks: install
+	$(BIN)/pip install --quiet --group frameworks
+
+zoo: frameworks emulator
 	$(BIN)/python -m tests.live_zoo
 
-recordings: install emulator
+recordings: frameworks emulator
 	$(BIN)/python -m tests.recordings
 
 # Needs root, and Debian's slurm-wlm, munge and openmpi-bin.

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.harness import TESTS
@@ -56,6 +56,10 @@ class ZooJob:
         are_named = set(self.truth["culprits"]) <= set(verdict.culprits) <= self.may_be_named
         has_cause = self.truth["cause"] == "any" or verdict.cause in _any_of(self.truth["cause"])
         return are_named and has_cause and verdict.state in _any_of(self.truth["state"])
+
+    def is_answered_as_large_by(self, verdict):
+        """`as_large` has what differs where digests cannot tell as much."""
+        return replace(self, truth=self.truth | self.truth.get("as_large", {})).is_answered_by(verdict)
 
     def check_on_the_way(self, verdict):
         """Before a fault has lasted, it accuses nobody else. A healthy job is healthy from the start."""

@@ -27,7 +27,8 @@ def judge_live(job, running):
     with pytest.MonkeyPatch.context() as patch:  # As a large job is asked: through relays, for digests.
         patch.setenv("DBGEXT_DIRECT_RANKS", "0")
         patch.setattr(survey, "_RARE", 0)
-        assert job.is_answered_by(large := running.connect().diagnose()), f"as a large job: {large.summary}"
+        large = running.connect().diagnose()
+        assert job.is_answered_as_large_by(large), f"as a large job: {large.summary}"
     return verdict
 
 

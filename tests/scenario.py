@@ -11,6 +11,7 @@ in the first that does not, unless it is told to block elsewhere. On NCCL its ho
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from dbgext import DbgextError
@@ -68,6 +69,9 @@ class _Rank:
     status: dict = field(default_factory=dict)
     pauses: list[dict] = field(default_factory=list)
     delay: float = 0.0
+    concerns: dict = field(default_factory=dict)  # What its main thread tells beside its frames.
+    outside: dict | None = None
+    works: bool = False
 
 
 class Some:
@@ -94,6 +98,21 @@ class Some:
 
     def blocks_in(self, function, line):
         return self._set(line=line, inside=function, kernel_wait="futex_wait")
+
+    def waits_for(self, via, line, works=False, **details):
+        """Outside torch. `works` is for its other threads and its children."""
+        return self._set(line=line, kernel_wait="hrtimer_nanosleep", outside={"via": via, **details}, works=works)
+
+    def holds_lock(self, path, seconds=1e6):
+        return self._set(concerns={"locks": {path: seconds}})
+
+    def has_set(self, *keys):
+        return self._set(concerns={"keys_set": dict.fromkeys(keys, 1)})
+
+    def handles(self, exception, line, block="finally"):
+        frame = {"function": "train", "file": SCRIPT, "line": line}
+        raising = {"text": exception, "frames": [frame], "handler": frame | {"blocks": [(block, 1, block)]}}
+        return self._set(concerns={"raising": raising})
 
     def computes(self, line):
         return self._set(line=line)
@@ -147,6 +166,7 @@ class Some:
 
 class Scenario:
     name, is_live = "story", True
+    host = ""  # Of all ranks. By default each has its own.
 
     def __init__(self, ranks, backend="gloo", timeout=600, environment="/venv"):
         self._timeout, self._library = timeout, f"{environment}/lib/python3.11"
@@ -202,7 +222,7 @@ class Scenario:
                 replies.unheard += state == "unreachable"
             if state != "missing":
                 body = checked(self._look(number, dumps[number]["entries"], query.params), query.reply)
-                replies.answers.append(Answer(number, f"node{number}", 100 + number, body))
+                replies.answers.append(Answer(number, self.host or f"node{number}", 100 + number, body))
         return replies
 
     def _look(self, number, entries, params):
@@ -232,6 +252,9 @@ class Scenario:
     def _stacks(self, rank, entries):
         thread = {"name": "MainThread", "id": _MAIN_THREAD, "main": True, "kernel_wait": rank.kernel_wait}
         thread["holds_gil"] = rank.status.get("state") == "gil_held"
+        thread |= rank.concerns
+        if rank.outside:
+            thread["waits_on"] = rank.outside | {"seconds": self.clock.now, "rested": self.clock.now * (not rank.works)}
         frames = [{"function": "train", "file": SCRIPT, "line": rank.line, "code": rank.code}]
         if self._backend == "gloo" and entries and not entries[-1]["retired"] and not rank.inside:
             thread |= {"awaits_handle": True, "kernel_wait": "futex_wait"}
@@ -262,12 +285,14 @@ class Scenario:
         # gloo's recorder has no sends and receives. The agent notes them.
         unrecorded = [entry for entry in entries if entry["is_p2p"] and self._backend == "gloo"]
         recorded = [entry for entry in entries if entry not in unrecorded]
+        posted = Counter((call.op, call.peer) for call in calls if call.peer is not None)
         return {
             "time": now,
             "init": {"started": EPOCH - 2, "finished": EPOCH - 1},
             "groups": groups,
             "timeouts": {group["name"]: self._timeout for group in groups},
             "transfers": [_transfer(entry, calls[: entry["record_id"] + 1]) for entry in unrecorded],
+            "transfer_counts": [("0", *link, count) for link, count in posted.items()] if unrecorded else [],
             "recorders": [recorder.compact({"entries": recorded}, last)],
         }
 

@@ -5,12 +5,14 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
 from dbgext import cli
 from dbgext.protocol.registry import Registry
 from tests.harness import PREAMBLE, ROOT
+from tests.recordings import replayed
 from tests.simulation import Call, Run, write
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -45,12 +47,33 @@ def reference():
     return "## Reference\n\nThe verbs that ask a job also take `--job`, `--via` and `--json`.\n\n" + "\n".join(sections)
 
 
-def test_the_reference_is_the_help():
-    page = ROOT / "docs/verbs.md"
-    expected = page.read_text().partition("## Reference")[0] + reference()
+def assert_is_current(page, expected):
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(expected)
     assert page.read_text() == expected, "renew it with UPDATE_DOCS=1"
+
+
+def test_the_reference_is_the_help():
+    page = ROOT / "docs/verbs.md"
+    assert_is_current(page, page.read_text().partition("## Reference")[0] + reference())
+
+
+def output_of(name, verb):
+    result = getattr(replayed(name, at=3), verb)()
+    if verb == "diagnose":
+        result.for_the_terminal("")
+    folded = (
+        textwrap.fill(line, 112, subsequent_indent="    " * line.startswith(" ")) for line in str(result).split("\n")
+    )
+    return "\n".join(folded)
+
+
+def test_the_answers_to_questions_are_true_output():
+    page = ROOT / "docs/questions.md"
+    example = re.compile(r"(\]\(\.\./tests/([\w/]+)\.py\).*?```console\n\$ dbgext (\w+)\n).*?```", re.DOTALL)
+    expected, count = example.subn(lambda each: f"{each[1]}{output_of(each[2], each[3])}\n```", page.read_text())
+    assert count == expected.count("$ dbgext") > 0
+    assert_is_current(page, expected)
 
 
 def test_links_lead_somewhere():

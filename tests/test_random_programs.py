@@ -81,7 +81,8 @@ def test_a_changed_call_is_a_mismatch(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_two_swapped_calls_blame_the_cycle_alone(seed):
     scenario = Scenario(seed)
-    program = scenario.programs[scenario.random.choice(scenario.groups[1])]
+    swapper = scenario.random.choice(scenario.groups[1])
+    program = scenario.programs[swapper]
     swappable = [i for i in range(len(program) - 1) if program[i].group != program[i + 1].group]
     index = scenario.random.choice(swappable[len(swappable) // 2 :])
     program[index : index + 2] = program[index + 1], program[index]
@@ -98,7 +99,10 @@ def test_two_swapped_calls_blame_the_cycle_alone(seed):
     if scenario.backend == "gloo" and judgement.state == "unknown":
         assert judgement.culprits == []  # Its dumps do not tell of a member that never used the group.
     else:
-        assert answer(judgement) == (("hung", on_cycles, "deadlock") if on_cycles else ("healthy", [], None))
+        others = [set(run.awaited_by(rank)) for rank in on_cycles if rank != swapper]
+        is_outvoted = len(others) > 1 and all(awaited == {swapper} for awaited in others)
+        culprits = [swapper] if is_outvoted else on_cycles
+        assert answer(judgement) == (("hung", culprits, "deadlock") if on_cycles else ("healthy", [], None))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -22,7 +22,7 @@ def test_a_recorded_job_gets_its_verdict(name):
 def test_digests_give_the_same_verdict(name, monkeypatch):
     monkeypatch.setattr(survey, "_RARE", 0)
     verdict = replayed(name, at=SETTLED_S, as_large=True).diagnose()
-    assert ZOO[name].is_answered_by(verdict), verdict.summary
+    assert ZOO[name].is_answered_as_large_by(verdict), verdict.summary
 
 
 def test_a_replay_waits_on_the_made_up_clock():

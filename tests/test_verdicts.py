@@ -30,6 +30,10 @@ MECHANISMS = {
     "faults/ring_wrapped": "a ring that has wrapped",
     "faults/wrong_tag": "tags",
     "faults/monitored_barrier_guard": "monitored barriers",
+    "faults/filelock_around_collective": "file locks, and the variables that name them",
+    "faults/key_never_set": "a store's keys",
+    "faults/full_pipe": "a thread that does not wake",
+    "faults/error_in_exit": "an exception in flight",
     "faults/recurring_checkpoint": "the history of pauses",
 }
 
