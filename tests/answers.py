@@ -34,8 +34,8 @@ class ZooJob:
     def file_name(self):
         return "train.py" if self.script.parent.name in _AS_USERS_WRITE else self.script.name
 
-    def start(self, jobs):
-        """Those of `faults` and `nccl_faults` are forked, which is quicker than torchrun."""
+    def start(self, jobs, is_forked=False):
+        """Forking is quicker than torchrun. The jobs of the `faults` folders always are."""
         source, folder = self.script.read_text(), self.script.parent.name
         script = jobs.write(source) if folder in _AS_USERS_WRITE else self.script
         if not self.truth.get("torchrun", True):
@@ -45,7 +45,7 @@ class ZooJob:
         running = jobs.start(
             script,
             self.truth["nproc"],
-            torchrun=not folder.endswith("faults"),
+            torchrun=not (is_forked or folder.endswith("faults")),
             env=preload | self.truth.get("env", {}),
             arguments=["healthy"] * self.is_twin,
             emulated=folder.startswith("nccl"),

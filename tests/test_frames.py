@@ -110,10 +110,43 @@ gc.disable()
 for handler in ("beat", "threads", "eval", "time_spent"):
     assert step(handler)() is None, handler
 """
+# Neither the text of an exception nor the value of a path may run the job's code.
+NO_CODE_RUNS = """
+import pathlib, threading
+from dbgext.agent import frames, stacks
+
+class Loud:
+    __repr__ = __str__ = __getattr__ = lambda *_: print("it ran")
+    computed = property(lambda _: print("it ran"))
+
+class Failure(Exception):
+    __str__ = Loud.__str__
+    args = Loud.computed
+
+def read():
+    raising = stacks.describe_threads({})["threads"][0]["raising"]
+    assert (raising["text"], raising["frames"][-1]["function"]) == ("Failure: <Loud>, 7", "fail"), raising
+    names = ["loud", "loud.computed", "loud.absent", "loud.marker"]
+    assert stacks.peek({"thread": frames.main_thread_id(), "variables": names})["values"] == {"loud.marker": "a/b"}
+
+def fail():
+    raise Failure(Loud(), 7)
+
+def clean_up(loud):
+    loud.marker = pathlib.Path("a/b")
+    (reader := threading.Thread(target=read)).start()
+    reader.join()
+
+try:
+    fail()
+except Failure:
+    clean_up(Loud())
+"""
+PROGRAMS = {"racing": RACING, "old snapshot": OLD_SNAPSHOT, "not pinned": NOT_PINNED, "no code runs": NO_CODE_RUNS}
 
 
 @pytest.mark.parametrize("python", some_of(list(other_pythons())))
-@pytest.mark.parametrize("program", [RACING, OLD_SNAPSHOT, NOT_PINNED], ids=["racing", "old snapshot", "not pinned"])
+@pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_reading_frames_does_no_harm(program, python):
     done = subprocess.run([python, "-c", program], cwd=ROOT, capture_output=True, text=True, timeout=90)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

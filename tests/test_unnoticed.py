@@ -181,11 +181,24 @@ def test_a_job_that_sets_the_recorders_size_pickles_torch_and_has_a_resource_mod
                 except (pickle.PicklingError, AttributeError):
                     print(name, "cannot be pickled")
     print(dist.rendezvous is c10d.rendezvous)
+
+    class Own(dist.Store):
+        def set(self, key, value):
+            print("the own store sets", key)
+
+    dist.PrefixStore("outer", own := Own()).set("key", "")
+    store = dist.HashStore()
+    store.set("one", "1"), store.wait(["one"]), print(store.get("one"), store.add("count", 2))
+    for wrong in (lambda: own.get("key"), lambda: store.get(1), lambda: store.wait(["two"], c10d.timedelta(0, 0.01))):
+        try:
+            wrong()
+        except Exception as error:
+            print(type(error))
     dist.destroy_process_group()
     """
     environment = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
     output = assert_unnoticed(jobs, [sys.executable, jobs.write(PREAMBLE + textwrap.dedent(source))], environment)
-    assert {"7 []", "2100 entries", "rendezvous torch.distributed.rendezvous rendezvous True"} <= set(output)
+    assert {"7 []", "2100 entries", "b'1' 2", "rendezvous torch.distributed.rendezvous rendezvous True"} <= set(output)
 
 
 @pytest.mark.torch

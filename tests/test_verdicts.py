@@ -36,13 +36,15 @@ MECHANISMS = {
     "faults/error_in_exit": "an exception in flight",
     "faults/recurring_checkpoint": "the history of pauses",
 }
+# Where the launcher matters.
+UNDER_TORCHRUN = ("zoo/early_exit_zero", "zoo/never_reaches_init", "zoo/healthy_ddp")
 
 
 @pytest.mark.parametrize("name", MECHANISMS)
 def test_a_live_job_gets_its_verdict(name, jobs, shell):
     job = ZOO[name]
     truth = job.truth
-    judge_live(job, job.start(jobs))
+    judge_live(job, job.start(jobs, is_forked=name not in UNDER_TORCHRUN))
     verdict = shell.value("%dist_diagnose")
     assert answer(verdict) == job.expected
     assert "<p" in verdict._repr_html_()

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from dbgext.protocol.messages.communication import GroupConfig, Recorded, RecordedCall
 from dbgext.protocol.messages.stacks import StackFrame
+from dbgext.protocol.text import encodable
 
 _LARGEST = 2**62
 _MOST_DIMENSIONS = 64
@@ -185,13 +186,13 @@ def _key(entry: TorchEntry, stack: int) -> bytes:
 def _describe(entry: TorchEntry, stack: int) -> RecordedCall:
     thread = str(entry.get("thread_id") or "")
     return {
-        "group": str(entry["process_group"][0]),
-        "desc": str(entry["process_group"][1]),
-        "name": str(entry["profiling_name"]),
+        "group": encodable(str(entry["process_group"][0])),
+        "desc": encodable(str(entry["process_group"][1])),
+        "name": encodable(str(entry["profiling_name"])),
         "input_sizes": [[int(n) for n in shape] for shape in entry.get("input_sizes") or []],
         "output_sizes": [[int(n) for n in shape] for shape in entry.get("output_sizes") or []],
-        "input_dtypes": [str(dtype) for dtype in entry.get("input_dtypes") or []],
-        "output_dtypes": [str(dtype) for dtype in entry.get("output_dtypes") or []],
+        "input_dtypes": [encodable(str(dtype)) for dtype in entry.get("input_dtypes") or []],
+        "output_dtypes": [encodable(str(dtype)) for dtype in entry.get("output_dtypes") or []],
         "pg_id": str(entry.get("pg_id")),
         "timeout": float(entry.get("timeout_ms") or 0) / 1000,
         "thread": int(thread) if thread.isdecimal() and len(thread) < 19 else 0,

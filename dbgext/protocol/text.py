@@ -11,6 +11,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def encodable(text: str) -> str:
+    """With pyarrow installed, a frame refuses the lone surrogates of a name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def one_line(text: str, most: int = 200) -> str:
     flat = printable(" ".join(text[: most * 4].split()))
     return flat if len(flat) <= most else flat[: most - 1] + "…"

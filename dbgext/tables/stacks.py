@@ -7,6 +7,7 @@ from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.stacks import Block, StackFrame, ThreadStack
 from dbgext.protocol.places import Frame, Owner, Stack, owner_of
 from dbgext.protocol.replies import Replies
+from dbgext.protocol.text import encodable
 from dbgext.tables.likeness import alike_ranks
 from dbgext.tables.rows import Error, ThreadRow
 
@@ -22,9 +23,13 @@ class StackPool:
 
     def add(self, frames: list[StackFrame]) -> Stack:
         if id(frames) not in self._by_identity:
-            stack = tuple(Frame(f["function"], f["file"], f["line"], f.get("code", "")) for f in visible(frames))
+            stack = tuple(map(_frame, visible(frames)))
             self._by_identity[id(frames)] = frames, self._stacks.setdefault(stack, stack)
         return self._by_identity[id(frames)][1]
+
+
+def _frame(frame: StackFrame) -> Frame:
+    return Frame(frame["function"], encodable(frame["file"]), frame["line"], frame.get("code", ""))
 
 
 def visible(frames: list[StackFrame]) -> list[StackFrame]:

@@ -41,7 +41,8 @@ def handled(look: Look) -> list[str]:
     """Evidence for any fault: a handler may be how the ranks came to differ, and its exception is printed nowhere."""
     alike: dict[Error, list[int]] = {}
     for rank, error in look.errors.items():
-        alike.setdefault(error, []).append(rank)
+        if own_frame(error.stack):  # Python and torch catch many of their own.
+            alike.setdefault(error, []).append(rank)
     return [
         f"{name_ranks(ranks)} {verb(ranks, 'is', 'are')} handling {one_line(error.text, 200)}, "
         f"raised at {quote(own_frame(error.stack))}"

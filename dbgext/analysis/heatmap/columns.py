@@ -24,11 +24,7 @@ from dbgext.tables.look import POSITION, Look
 _MOST_COLUMNS = 16
 _MOST_NEIGHBOURS = 6
 _WEIGHT_AHEAD = 2  # What led to a fault says more than what is queued behind it.
-_NAMES_BY_KIND = {
-    "init": ("default", "init_process_group"),
-    "unrecorded": ("unknown", "call not on record"),
-    "outside": ("no group", "wait outside torch"),
-}
+_NAMES_BY_KIND = {"init": ("default", "init_process_group"), "unrecorded": ("unknown", "call not on record")}
 
 
 class _Tier(IntEnum):
@@ -161,6 +157,9 @@ class Layout:
             name, members = operation.creation.name, format_ranks(operation.creation.members, most=4)
             # Calls for the same members do not meet if the ranks count them differently, so the name is part of it.
             return f"{name} [{members}]", "split_group" if name.startswith(SPLIT) else "new_group"
+        if operation.kind == "outside":
+            via = self._focus.graph.facts.outside[operation.waiters[0]]["via"]
+            return "none", via if operation.awaited else "blocked"
         return _NAMES_BY_KIND.get(operation.kind)
 
     def _debtors(self, operation: Operation) -> set[int]:
