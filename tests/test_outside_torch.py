@@ -90,6 +90,14 @@ def test_a_lone_poller_is_blamed_only_if_its_code_writes_no_file(ranks, details,
     assert job.after(seconds=10).verdict() == expected
 
 
+def test_a_key_that_two_ranks_may_owe_accuses_neither():
+    job = started(ranks=3)
+    job.rank(1).has_set("done/1")
+    job.ranks(1, 2).issue("barrier", line=16)
+    job.rank(0).waits_for("key", line=14, names=["done/2"])
+    assert job.after(seconds=10).verdict() == Hung("deadlock", [], line=14, suspects=[0, 1, 2])
+
+
 def test_the_rank_that_set_the_earlier_keys_owes_the_next():
     job = started()
     job.rank(3).has_set("batch/7", "batch/8")
@@ -99,7 +107,7 @@ def test_the_rank_that_set_the_earlier_keys_owes_the_next():
 
 
 @pytest.mark.parametrize(
-    ("via", "at_last"), [("pipe", "hung"), ("exit", "hung"), ("file", "hung"), ("call", "unknown")]
+    ("via", "at_last"), [("pipe", "hung"), ("exit", "hung"), ("file", "unknown"), ("call", "unknown")]
 )
 def test_a_job_in_which_all_are_blocked_is_not_healthy(via, at_last):
     job = started()

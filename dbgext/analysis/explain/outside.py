@@ -14,69 +14,66 @@ from dbgext.tables.look import Look
 _FOR_A_STALL = {
     "pipe": "Nothing reads that pipe. Look at its reader, such as a log collector or the launcher.",
     "exit": "Python waits at exit for each thread that is no daemon. Tell that thread to stop, or pass daemon=True.",
-    "lock": "End the process that holds the lock, or give this job a lock file of its own.",
+    "lock": "No rank will release that lock. Find why its holder keeps it, or use a lock file of this job's own.",
     "file": "No rank is left to make or remove that file. If an earlier run left it behind, remove it.",
     "key": "No rank is left to set that key.",
 }
-_WHO_ENDS_IT = (
-    "Only another thread or process can end that call. `%dist_stacks --all-threads --children` shows the job's."
-)
+_WHO_ENDS_IT = "Only another thread or process can end that call. Find which, and what that one waits for."
+_EITHER_SIDE = "Find which rank, or which process outside the job, is meant to provide it. Either side may be at fault."
+_MAY_COME_FROM_OUTSIDE = ("call", "condition", "file")
 
 
 def explain_cycle(graph: WaitGraph, fault: Fault) -> Finding:
-    look, culprits = graph.look, sorted(fault.culprits)
-    outside = next(
-        each for each in fault.operations if each.kind == "outside" and not (culprits and each.needs_only_one)
-    )
+    look = graph.look
+    outside = min((each for each in fault.operations if each.kind == "outside"), key=lambda each: each.needs_only_one)
     others = [each for each in fault.operations if each is not outside]
-    via, waiters = graph.facts.outside[outside.waiters[0]]["via"], outside.waiters
-    owing = sorted(outside.awaited & fault.culprits) or others[0].waiters
+    waiters, owing = outside.waiters, sorted(outside.awaited & fault.culprits) or others[0].waiters
     theirs = next((each for each in others if owing[0] in each.waiters), others[0])
-    waiting = f"{name_ranks(waiters)} {verb(waiters, 'waits', 'wait')} for {_at(look, outside, waiters[0])}"
-    instead = (
-        f"{verb(owing, 'waits', 'wait')} {'for' if theirs.kind == 'outside' else 'in'} {_at(look, theirs, owing[0])}"
-    )
-    if not culprits:
-        summary = f"{waiting}, while {name_ranks(owing)} {instead}. Nothing shows who should end the first wait"
-        remedy = (
-            "Find which rank, or which process outside the job, is meant to provide it. Either side may be at fault."
-        )
-    elif via == "lock":
-        summary = f"{name_ranks(owing)} {instead}, and {verb(owing, 'holds', 'hold')} a lock: {waiting}"
-        remedy = "Release the lock before that call: the ranks that want the lock cannot come to it."
-    else:
-        owes = f"{name_ranks(owing)} {verb(owing, 'has', 'have')} not provided it"
-        summary = f"{waiting}. {owes.capitalize()}, and {instead}"
-        remedy = f"Find why {name_ranks(owing)} did not write it before that call."
-    finding = Finding(summary, evidence=_both_sides(look, fault.operations), remedy=remedy)
-    finding.evidence += about_the_other_end(graph, outside)
-    if not culprits:
+    waiting = f"{name_ranks(waiters)} {_wait_in(look, outside, waiters)}"
+    who, instead = name_ranks(owing), _wait_in(look, theirs, owing)
+    if not fault.culprits:
+        finding = Finding(f"{waiting}, while {who} {instead}. Nothing shows who should end the first wait")
+        finding.remedy = _EITHER_SIDE
         finding.where = [each for rank in (waiters[0], owing[0]) for each in where(look, rank)]
         finding.next_step = f"%dist_stacks --ranks {waiters[0]},{owing[0]} --locals"
+    elif graph.is_for_a_lock(outside):
+        finding = Finding(f"{who} {instead}, and {verb(owing, 'holds', 'hold')} a lock: {waiting}")
+        finding.remedy = "Release the lock before that call: the ranks that want the lock cannot come to it."
+    else:
+        owes = f"{who.capitalize()} {verb(owing, 'has', 'have')} not provided it"
+        finding = Finding(f"{waiting}. {owes}, and {instead}")
+        finding.remedy = f"Find why {who} did not write it before that call."
+    finding.evidence = [stand_at(look, each.waiters) for each in fault.operations[: 2 * MOST_EXAMPLES]]
+    finding.evidence += about_the_other_end(graph, outside)
     return finding
 
 
-def _at(look: Look, operation: Operation, rank: int) -> str:
-    return f"{describe_operation(look, operation)} ({locate(own_frame(look.stack_of(rank)))})"
-
-
-def _both_sides(look: Look, operations: list[Operation]) -> list[str]:
-    return [stand_at(look, operation.waiters) for operation in operations[: 2 * MOST_EXAMPLES]]
+def _wait_in(look: Look, operation: Operation, ranks: list[int]) -> str:
+    waits = f"{verb(ranks, 'waits', 'wait')} {'for' if operation.kind == 'outside' else 'in'}"
+    return f"{waits} {describe_operation(look, operation)} ({locate(own_frame(look.stack_of(ranks[0])))})"
 
 
 def about_the_other_end(graph: WaitGraph, operation: Operation) -> list[str]:
     """How it is known who should end a wait."""
-    wait, awaited = graph.facts.outside[operation.waiters[0]], name_ranks(operation.awaited)
-    evidence = [
-        f"the file seems to be written at {short_place(w['file'], w['line'])}" for w in [wait.get("writer")] if w
-    ]
-    if operation.needs_only_one or not operation.awaited:
+    evidence, awaited = _where_it_is_written(graph, operation.waiters[0]), name_ranks(operation.awaited)
+    if operation.needs_only_one:
         return evidence
-    if wait["via"] == "lock":
-        return [f"the kernel says that {awaited} {verb(operation.awaited, 'holds', 'hold')} the lock"]
-    if len(operation.awaited) + len(operation.waiters) == len(graph.look.rank):
+    if len(operation.awaited) + len(operation.waiters) == len(graph.look.rank) and not _is_held(graph, operation):
         return [*evidence, f"only {awaited} {verb(operation.awaited, 'does', 'do')} not wait for it"]
+    if graph.is_for_a_lock(operation):
+        return [f"the kernel says that {awaited} {verb(operation.awaited, 'holds', 'hold')} the lock"]
     return [f"the keys like it that have been set point to {awaited}"]
+
+
+def _is_held(graph: WaitGraph, operation: Operation) -> bool:
+    """Of a lock. One that is only a file's existence is unknown to the kernel."""
+    holder = graph.look.main_thread.get(min(operation.awaited))
+    return graph.is_for_a_lock(operation) and bool(holder and holder.locks)
+
+
+def _where_it_is_written(graph: WaitGraph, rank: int) -> list[str]:
+    writer = graph.facts.outside[rank].get("writer")
+    return [f"the file seems to be written at {short_place(writer['file'], writer['line'])}"] if writer else []
 
 
 def explain_stall(graph: WaitGraph, fault: Fault) -> Finding:
@@ -90,9 +87,7 @@ def explain_stall(graph: WaitGraph, fault: Fault) -> Finding:
     finding = Finding(f"no rank waits for a peer, and none does any work: {who} {activity(look, first)}")
     finding.evidence = [f"{name_ranks(ranks)} {activity(look, ranks)}" for ranks in kinds[1:]]
     finding.evidence.append(stand_at(look, first))
-    finding.evidence += about_the_other_end(
-        graph, Operation("outside", [w for w in operation.waits if w.rank in first[:1]])
-    )
+    finding.evidence += _where_it_is_written(graph, first[0])
     for helper in stuck_helpers(look, first[0])[:1]:
         finding.summary += f", while rank {first[0]}'s {helper_name(helper)} is at {locate(own_frame(helper.stack))}"
     if ended := sorted(look.rank.keys() - operation.waiters):
@@ -104,9 +99,9 @@ def explain_stall(graph: WaitGraph, fault: Fault) -> Finding:
 
 
 def is_for_good(graph: WaitGraph, fault: Fault) -> bool:
-    """Of a stall that has lasted. A job may rightly wait long for a server, and a thread that works may yet end."""
+    """Of a stall that has lasted. A job may rightly wait long for a server or a file, and a busy thread may end."""
     waits = (graph.facts.outside[rank] for rank in fault.operations[0].waiters)
-    return all(wait["via"] not in ("call", "condition") and wait["rested"] >= wait["seconds"] / 2 for wait in waits)
+    return all(wait["via"] not in _MAY_COME_FROM_OUTSIDE and wait["rested"] >= wait["seconds"] / 2 for wait in waits)
 
 
 def local_phase(graph: WaitGraph) -> str:

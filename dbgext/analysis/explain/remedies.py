@@ -10,6 +10,7 @@ from dbgext.analysis.explain.findings import verb
 from dbgext.protocol.messages.stacks import BlockKind
 from dbgext.protocol.places import Owner, Stack, is_in_torch, own_frame, owner_of, short_place
 from dbgext.protocol.ranksets import name_ranks
+from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
 
 _NAMES_A_RANK = re.compile(r"rank|main_process|(global|process)_zero|is_(main|master|chief|leader)|process_index", re.I)
@@ -36,7 +37,9 @@ class _Block:
     head: str
 
     def __str__(self) -> str:
-        return f"{'the `else` of ' * (self.kind == 'else')}`{self.head}` ({short_place(self.file, self.line)})"
+        return (
+            f"{'the `else` of ' * (self.kind == 'else')}`{one_line(self.head)}` ({short_place(self.file, self.line)})"
+        )
 
 
 @dataclass(frozen=True)

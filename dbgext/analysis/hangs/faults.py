@@ -84,12 +84,11 @@ def _clean_ups(graph: WaitGraph) -> list[Fault]:
         waits = [wait for wait in graph.waits.get(rank, []) if wait.strength > Strength.LOOSE or wait.is_queued]
         if waits and not error.is_caught:
             alike.setdefault(error.stack, {})[rank] = [graph.operation_of[wait] for wait in waits]
+    conflicting = {operation for each in graph.disagreements if each.is_proven for operation in each.operations}
     faults = []
     for by_rank in alike.values():
         operations = list(dict.fromkeys(operation for own in by_rank.values() for operation in own))
-        is_disputed = any(
-            each.is_proven and not set(each.operations).isdisjoint(operations) for each in graph.disagreements
-        )
+        is_disputed = not conflicting.isdisjoint(operations)
         cause = "mismatch" if is_disputed else "absent"
         faults.append(Fault(cause, set(by_rank), operations, is_proven=is_disputed, is_clean_up=True))
     return faults

@@ -5,7 +5,8 @@ that does not wait for it may yet write it.
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from dbgext.analysis.hangs.facts import STILL_S, Facts, Strength
 from dbgext.analysis.hangs.waits import Wait
@@ -16,8 +17,14 @@ from dbgext.tables.look import Look
 _NUMBER = re.compile(r"\d+")
 
 
-def waits_for_peers(facts: Facts, ranks: set[int]) -> list[tuple[list[Wait], set[int], bool]]:
-    """Of these ranks: alike waits, the ranks that could end them, and whether that is only one of those, if any."""
+class WaitForPeers(NamedTuple):
+    waits: list[Wait]
+    peers: set[int]
+    is_guess: bool  # Only one of the peers could end it, or none.
+
+
+def waits_for_peers(facts: Facts, ranks: set[int]) -> Iterator[WaitForPeers]:
+    """Those of these ranks. Waits go together if they are for the same peers, or else at the same line."""
     alike: dict[Hashable, list[Wait]] = {}
     peers = _Peers(facts)
     for rank in sorted(ranks):
@@ -26,15 +33,15 @@ def waits_for_peers(facts: Facts, ranks: set[int]) -> list[tuple[list[Wait], set
             known = peers.known(rank, outside)
             wait = _wait(facts, rank, min([outside["seconds"], *(peers.held_for(each, outside) for each in known)]))
             alike.setdefault((outside["via"], known or own_frame(facts.look.stack_of(rank))), []).append(wait)
-    found = []
     for waits in alike.values():
-        outside, waiters = facts.outside[waits[0].rank], {wait.rank for wait in waits}
+        outside = facts.outside[waits[0].rank]
         if known := peers.known(waits[0].rank, outside):
-            found.append((waits, set(known), False))
-        elif (others := facts.look.rank.keys() - waiters) and _may_be_for_a_peer(outside, len(waiters), len(others)):
-            is_written_here = outside["via"] == "key" or "writer" in outside
-            found.append((waits, others, len(others) > 1 or not (len(waiters) > 1 or is_written_here)))
-    return found
+            yield WaitForPeers(waits, set(known), is_guess=False)
+            continue
+        others = facts.look.rank.keys() - {wait.rank for wait in waits}
+        is_the_jobs_own = len(waits) > 1 or outside["via"] == "key" or "writer" in outside
+        if others and _may_be_for_a_peer(outside, len(waits), len(others)):
+            yield WaitForPeers(waits, others, is_guess=len(others) > 1 or not is_the_jobs_own)
 
 
 def _may_be_for_a_peer(outside: OutsideWait, waiters: int, others: int) -> bool:
@@ -74,8 +81,8 @@ class _Peers:
         host = self._look.rank[rank].host if outside["via"] == "lock" else ""
         key = outside["via"], tuple(outside.get("names", ())), host
         if key not in self._known:
-            find = {"lock": self._holders, "key": self._writers}.get(outside["via"])
-            self._known[key] = frozenset(find(rank, outside) if find else ())
+            found = self._holders(rank, outside) if outside["via"] == "lock" else self._writers(outside)
+            self._known[key] = frozenset(found)
         return self._known[key] - {rank}
 
     def held_for(self, rank: int, outside: OutsideWait) -> float:
@@ -88,26 +95,35 @@ class _Peers:
         candidates = here if "holder" in outside else self._locks.keys() - here
         return {holder for holder in candidates if any(_is_among(path, outside) for path in self._locks[holder])}
 
-    def _writers(self, rank: int, outside: OutsideWait) -> set[int]:
+    def _writers(self, outside: OutsideWait) -> set[int]:
         return {writer for key in missing_keys(self._look, outside) for writer in self._writer_of(key)}
 
     def _writer_of(self, key: str) -> set[int]:
         """The one rank that has set keys like it; or the rank that it names, if each sets those that name itself."""
         pattern = _NUMBER.sub("0", key)
         numbers = {
-            rank: [list(map(int, _NUMBER.findall(each))) for each in keys if _NUMBER.sub("0", each) == pattern]
+            rank: [_numbers(each) for each in keys if _NUMBER.sub("0", each) == pattern]
             for rank, keys in self._keys.items()
         }
         setters = {rank: own for rank, own in numbers.items() if own}
-        if len(setters) == 1 and min(setters) not in self._facts.outside:
-            return set(setters)
-        return {
-            named
-            for index, named in enumerate(map(int, _NUMBER.findall(key)))
-            if setters
-            and named in self._look.rank
-            and all(each[index] == r for r, own in setters.items() for each in own)
+        named = {
+            number
+            for index, number in enumerate(_numbers(key))
+            if number in self._look.rank and _are_own(setters, index)
         }
+        sole = setters.keys() - self._facts.outside.keys() if len(setters) == 1 else set()
+        # After `done/1` from rank 1 alone, `done/2` may be rank 2's, or rank 1's next.
+        readings = named | sole
+        return readings if len(readings) == 1 else set()
+
+
+def _numbers(key: str) -> list[int]:
+    return list(map(int, _NUMBER.findall(key)))
+
+
+def _are_own(setters: dict[int, list[list[int]]], index: int) -> bool:
+    """Whether the number at this place of each key is the rank that set it."""
+    return bool(setters) and all(numbers[index] == rank for rank, keys in setters.items() for numbers in keys)
 
 
 def missing_keys(look: Look, outside: OutsideWait) -> list[str]:
