@@ -106,6 +106,9 @@ class Some:
     def holds_lock(self, path, seconds=1e6):
         return self._set(concerns={"locks": {path: seconds}})
 
+    def has_a_busy_thread(self):
+        return self._set(concerns={"is_helped": True})
+
     def has_set(self, *keys):
         return self._set(concerns={"keys_set": dict.fromkeys(keys, 1)})
 

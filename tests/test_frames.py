@@ -126,11 +126,15 @@ class Failure(Exception):
 def read():
     raising = stacks.describe_threads({})["threads"][0]["raising"]
     assert (raising["text"], raising["frames"][-1]["function"]) == ("Failure: <Loud>, 7", "fail"), raising
+    assert raising["origin"]["text"] == "FileNotFoundError: No such file or directory: 'absent'", raising
     names = ["loud", "loud.computed", "loud.absent", "loud.marker"]
     assert stacks.peek({"thread": frames.main_thread_id(), "variables": names})["values"] == {"loud.marker": "a/b"}
 
 def fail():
-    raise Failure(Loud(), 7)
+    try:
+        open("absent")
+    finally:
+        raise Failure(Loud(), 7)
 
 def clean_up(loud):
     loud.marker = pathlib.Path("a/b")

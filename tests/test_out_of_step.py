@@ -46,6 +46,27 @@ def test_on_a_link_that_never_worked_the_order_may_be_what_is_wrong():
     assert pipeline([1, 0]) == Hung("deadlock", [0, 1], line=14)
 
 
+@pytest.mark.parametrize(
+    ("usual", "last", "expected"),
+    [
+        (4, 3, Hung("mismatch", [0], line=12)),
+        (4, 5, Hung("mismatch", [0], line=14)),
+        (1, 0, Hung("deadlock", [0, 1], 12)),
+    ],
+)
+def test_of_two_stages_that_wait_for_each_other_the_one_with_other_microbatches_is_blamed(usual, last, expected):
+    job = Scenario(ranks=2)
+    for count in (usual, usual, usual, usual, last):
+        for _ in range(count):
+            job.rank(0).send(1, line=14)
+        for _ in range(usual):
+            job.rank(1).receive(0, line=12)
+        for _ in range(usual):
+            job.rank(0).receive(1, line=12)
+            job.rank(1).send(0, line=14)
+    assert job.after(seconds=10).verdict() == expected
+
+
 def calls(job, ranks, *lines):
     for line in lines:
         job.ranks(*ranks).issue("barrier", line=line)

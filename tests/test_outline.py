@@ -24,6 +24,8 @@ def frame_at_mark(tmp_path, source, newline="\n", encoding="utf-8"):
         ("for _ in range(600):\n  if Path(x).exists():\n    break\n  time.sleep(1)  # here", "file"),
         ("while True:\n  try:\n    open(x).read()\n    break\n  except OSError:\n    time.sleep(1)  # here", "file"),
         ("def ready():\n  return os.path.isfile(x)\nwhile not ready():\n  time.sleep(1)  # here", "file"),
+        ("while True:\n  try:\n    return torch.load(x)\n  except FileNotFoundError:\n    sleep(1)  # here", "file"),
+        ("while True:\n  try:\n    return connect(url)\n  except OSError:\n    sleep(1)  # here", "condition"),
         ("while not store.check([key]):\n  time.sleep(1)  # here", "key"),
         ("while int(self.store.add('n', 0)) < size:\n  time.sleep(1)  # here", "key"),
         (

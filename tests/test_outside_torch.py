@@ -90,6 +90,25 @@ def test_a_lone_poller_is_blamed_only_if_its_code_writes_no_file(ranks, details,
     assert job.after(seconds=10).verdict() == expected
 
 
+def test_a_rank_whose_thread_works_may_yet_write_the_file():
+    job = started()
+    job.rank(0).has_a_busy_thread().issue("barrier", line=16)
+    job.ranks(1, 2, 3).waits_for("file", line=14)
+    assert job.after(seconds=10).verdict() == Unknown(0)
+    assert job.after(seconds=60).verdict() == Hung("deadlock", [0], line=16)
+
+
+@pytest.mark.parametrize(
+    ("pollers", "expected"),
+    [([1], Hung("absent", [1], line=14)), ([1, 2, 3], Hung("deadlock", [], line=14, suspects=[0, 1, 2, 3]))],
+)
+def test_a_majority_that_polls_for_something_unknown_is_not_blamed(pollers, expected):
+    job = started()
+    job.ranks(*(rank for rank in range(4) if rank not in pollers)).issue("barrier", line=16)
+    job.ranks(*pollers).waits_for("condition", line=14, probe="not ready()")
+    assert job.after(seconds=10).verdict() == expected
+
+
 def test_a_key_that_two_ranks_may_owe_accuses_neither():
     job = started(ranks=3)
     job.rank(1).has_set("done/1")

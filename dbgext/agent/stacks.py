@@ -67,11 +67,14 @@ def _add_concerns(thread: ThreadStack, stack: frames.Stack) -> None:
     if times_set := store_calls.latest_set():
         thread["keys_set"] = times_set
     error = in_flight.handled_by(thread["id"])
-    raised = frames.stack_of_traceback(error.__traceback__) if error else []
+    raised = frames.stack_of_traceback(error.__traceback__) if error is not None else []
     handlers = [entry for entry in stack if raised and entry[0] is raised[0][0]]
-    if error and handlers:
+    if error is not None and handlers:
         text, handler = in_flight.describe(error), describe_stack(handlers)[0]
         thread["raising"] = {"text": text, "frames": describe_stack(raised), "handler": handler}
+        if (origin := in_flight.origin_of(error)) is not None:
+            first_raised = describe_stack(frames.stack_of_traceback(origin.__traceback__))
+            thread["raising"]["origin"] = {"text": in_flight.describe(origin), "frames": first_raised}
 
 
 def peek(params: PeekParams) -> Peeked:

@@ -1,5 +1,6 @@
 """What a stack means in the user's words: backward, the DDP constructor, the DataLoader."""
 
+import re
 from pathlib import PurePosixPath
 
 from dbgext.analysis import frameworks
@@ -74,6 +75,8 @@ def callee(stack: Stack) -> str | None:
     inner = [frame for frame in below_own_frame(stack) if frame.function != "wrapper"]
     if not inner:
         return None
+    # A generator that a public function returned has only its private name on the stack.
+    inner = [frame for frame in inner if not re.match("_[a-z]", frame.function)] or inner
     path = PurePosixPath(inner[0].file)
     module = path.parent.name if path.stem == "__init__" else path.stem
     return "an import" if is_importing(stack) else f"{module.replace('distributed_c10d', 'dist')}.{inner[0].function}"

@@ -136,6 +136,8 @@ class _Judge:
         allowance, fault = standstill.allowance, standstill.fault
         if allowance.work in ("compiling", "importing"):
             return f"it is {allowance.work}"
+        if allowance.work == "helpers":
+            return "another thread or a child process is at work there, and may end the wait"
         files = (self.look.rank[rank].file_work for rank in sorted(fault.culprits | fault.suspects))
         if allowance.work == "files" and (work := next(filter(None, files), None)):
             name = one_line(work["path"].rpartition("/")[2], 80) or "its files"

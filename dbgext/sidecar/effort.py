@@ -11,6 +11,7 @@ from dbgext.sidecar import process_state
 
 _LEAST_TICKS = 2  # Between two samples. Waking to look at a clock or a queue takes a hundredth of one.
 _CHILDREN_EVERY_S = 4.0  # Finding them reads all of /proc.
+_JUST_NOW_S = 2.5  # Two samples.
 _MOST_THREADS = 512
 
 
@@ -54,6 +55,12 @@ class Effort:
             return 0.0
         counters = filter(None, map(self._ticks.get, (*threads, *self._children)))
         return time.monotonic() - max((counter.rose for counter in counters), default=self._began)
+
+    def has_worked(self, threads: Iterable[int]) -> bool:
+        """Whether one of these threads, or a child, is seen to have worked just now."""
+        counters = filter(None, map(self._ticks.get, (*threads, *self._children)))
+        has_risen = any(counter.has_risen and time.monotonic() - counter.rose < _JUST_NOW_S for counter in counters)
+        return has_risen or any(map(self._is_at_work, self._children))
 
     def asleep(self) -> float:
         """Seconds for which the main thread has not woken."""

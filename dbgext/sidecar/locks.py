@@ -10,11 +10,12 @@ from dbgext.sidecar.files import open_files
 
 _MOST_LOCKS = 32
 # 2: -> FLOCK  ADVISORY  WRITE 7615 fe:00:2162715 0 EOF
-_LOCK = re.compile(r"^\d+: +(->)? *(?:FLOCK|POSIX|OFDLCK) +\w+ +\w+ +(-?\d+) +\w+:\w+:(\d+)", re.MULTILINE)
+_LOCK = re.compile(r"^\d+: +(->)? *(?:FLOCK|POSIX|OFDLCK) +\w+ +(\w+) +(-?\d+) +\w+:\w+:(\d+)", re.MULTILINE)
 
 
 class _Lock(NamedTuple):
     is_awaited: bool
+    is_exclusive: bool
     pid: int
     inode: str
 
@@ -45,15 +46,19 @@ class HeldLocks:
 
 def wanted(pid: int) -> Wanted:
     """The file that a process tries to lock. If its holder is on another host, it may be any that it has open."""
-    locks, files = _locks(), [file for file in open_files(pid) if "\nlock:" not in file.info]
+    locks, files = _locks(), list(open_files(pid))
     awaited = {lock.inode for lock in locks if lock.is_awaited and lock.pid == pid}
-    held = [lock for lock in locks if not lock.is_awaited]
-    holders = {lock.inode: lock.pid for lock in held if lock.inode in awaited or not awaited}  # Or it polls.
+    holders = {
+        lock.inode: lock.pid
+        for lock in locks
+        # The kernel does not know of a process that polls.
+        if not lock.is_awaited and (lock.inode in awaited if awaited else lock.is_exclusive and lock.pid != pid)
+    }
     for file in files:
         inode = re.search(r"^ino:\s*(\d+)", file.info, re.MULTILINE)
         if inode and inode[1] in holders:
             return Wanted([file.path], holders[inode[1]])
-    return Wanted(list(dict.fromkeys(file.path for file in files))[-_MOST_LOCKS:], None)
+    return Wanted(list(dict.fromkeys(file.path for file in files if "\nlock:" not in file.info))[-_MOST_LOCKS:], None)
 
 
 def named(path: str) -> Wanted:
@@ -66,4 +71,5 @@ def named(path: str) -> Wanted:
 
 
 def _locks() -> list[_Lock]:
-    return [_Lock(bool(arrow), int(pid), inode) for arrow, pid, inode in _LOCK.findall(procfs.read_text("/proc/locks"))]
+    found = _LOCK.findall(procfs.read_text("/proc/locks"))
+    return [_Lock(bool(arrow), mode == "WRITE", int(pid), inode) for arrow, mode, pid, inode in found]

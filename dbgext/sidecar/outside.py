@@ -14,6 +14,7 @@ Peek = Callable[[int, list[str]], dict[str, str]]  # From a thread's id and name
 
 _ON_A_FILE_LOCK = re.compile(r"lock_inode_wait|setlk|lock_file_wait|flock")
 _CALLS_A_FILE_LOCK = re.compile(r"\b(flock|lockf)\(")
+_GIVES_A_FILE_PROBE = re.compile(r"\.(exists|isfile|is_file|isdir|is_dir)\b")  # As to `wait_until(path.exists)`.
 _ON_SOMETHING_ELSE = re.compile(r"poll|select|pipe_|do_wait|wait_woken|wait_for_partner|unix_|sk_|accept|tty")
 _WAITS_FOR_HELPERS = re.compile(r"/(multiprocess(ing)?|concurrent)/|/(subprocess|threading|queue)\.py$")
 _NEAREST_FRAMES = 3  # A loop may be in its probe, or in a helper that sleeps.
@@ -34,6 +35,10 @@ class OutsideWaits:
         wait["rested"] = 0.0 if is_helped else self._effort.rested(each.get("tid") or 0 for each in workers)
         return wait
 
+    def is_helped(self, thread: ThreadStack, threads: list[ThreadStack]) -> bool:
+        own = [each for each in threads if each is not thread and _users_frames(each)]
+        return any(map(_works, own)) or self._effort.has_worked(each.get("tid") or 0 for each in own)
+
     def _classify(self, thread: ThreadStack, threads: list[ThreadStack]) -> OutsideWait | None:
         frames = [frame for frame in thread["frames"] if owner_of(frame["file"]) != Owner.DBGEXT]
         outer = [frame for frame in frames if not is_pythons_own(frame["file"])][::-1]
@@ -48,11 +53,12 @@ class OutsideWaits:
             return _with_lock(self._wait("lock"), locks.wanted(self._pid))
         if outer and is_in_torch(outer[0]["file"], "torch.utils.file_baton"):
             return {**self._wait("file"), "values": self._peek(thread["id"], ["self.lock_file_path"])}
+        wait = None
         if frame := next((frame for frame in outer[:_NEAREST_FRAMES] if "poll" in frame), None):
-            return self._in_loop(thread, frame, frame["poll"])
-        if any(map(_is_joining_at_exit, threads)):
+            wait = self._in_loop(thread, frame, frame["poll"])
+        if any(map(_is_joining_at_exit, threads)) and (not wait or wait["via"] == "condition"):
             return self._wait("exit")
-        return self._in_kernel(frames, kernel_wait)
+        return wait or self._in_kernel(frames, kernel_wait)
 
     def _wait(self, via: Via, lines: tuple[int, int] | None = None) -> OutsideWait:
         return {"via": via, "seconds": self._history.stayed_for(lines), "rested": 0.0}
@@ -66,24 +72,33 @@ class OutsideWaits:
         wait: OutsideWait = {**self._wait(poll["via"], poll["lines"]), "probe": poll["probe"]}
         if poll["via"] == "lock":
             return _with_lock(wait, locks.wanted(self._pid))
+        callers = (_code(each) for each in _users_frames(thread)[-_NEAREST_FRAMES:] if each is not frame)
+        if poll["via"] == "condition" and (given := next(filter(_GIVES_A_FILE_PROBE.search, callers), None)):
+            wait |= {"via": "file", "probe": given}
         if poll["variables"]:
             wait["values"] = self._peek(thread["id"], poll["variables"])
         if line := poll.get("writer"):
             wait["writer"] = {"function": "", "file": frame["file"], "line": line}
         # A file that could not be read may write anything.
-        own = [each for each in thread["frames"] if owner_of(each["file"]) == Owner.USER] or [frame]
+        own = _users_frames(thread) or [frame]
         wait["has_no_writer"] = not any(each.get("writes_files", True) for each in (frame, *own))
         return wait
 
     def _in_kernel(self, frames: list[StackFrame], kernel_wait: str) -> OutsideWait | None:
         if "sleep(" in _code(frames[-1]):  # Before Python 3.11 that is a select.
             return None
+        if "nanosleep" in kernel_wait and (wanted := locks.wanted(self._pid)).holder:  # As SQLite polls, natively.
+            return _with_lock(self._wait("lock"), wanted)
         if "futex" in kernel_wait or (kernel_wait and any(_WAITS_FOR_HELPERS.search(f["file"]) for f in frames[-2:])):
             return self._wait("helper")  # It may wake at each timeout, and only its helpers can end the wait.
         if not _ON_SOMETHING_ELSE.search(kernel_wait):
             return None
         wait = self._wait("pipe" if "pipe_write" in kernel_wait else "call")
         return {**wait, "seconds": min(wait["seconds"], self._effort.asleep())}
+
+
+def _users_frames(thread: ThreadStack) -> list[StackFrame]:
+    return [frame for frame in thread["frames"] if owner_of(frame["file"]) == Owner.USER]
 
 
 def _code(frame: StackFrame) -> str:
@@ -105,6 +120,6 @@ def _is_joining_at_exit(thread: ThreadStack) -> bool:
 
 def _works(thread: ThreadStack) -> bool:
     """Beside the use of the CPU: the user's code in a sleep that ends by itself, which one in a `while` may not."""
-    own = [frame for frame in thread["frames"] if owner_of(frame["file"]) == Owner.USER]
+    own = _users_frames(thread)
     is_repeated = any(kind == "while" for frame in own for kind, _, _ in frame.get("blocks", []))
     return bool(own) and "sleep(" in _code(own[-1]) and not is_repeated

@@ -74,6 +74,8 @@ class Module:
         probe = next((call for call in probes if called_name(call) != "open"), None) or next(iter(probes), None)
         if probe and (via := _probed(probe)):
             return self._poll(loop, via, probe)
+        if tests and "FileNotFoundError" in _words(loop):
+            return self._poll(loop, "file", tests[-1])
         is_timed = any(called_name(call) in _CLOCKS for call in calls) and not unknown
         is_counted = isinstance(loop, ast.For) or not _assigned(loop).isdisjoint(_words(*tests))
         if not tests or is_timed or is_counted or not has_pause:
@@ -104,12 +106,18 @@ def _calls(node: ast.AST) -> Iterator[ast.Call]:
 
 
 def _tests(loop: ast.While | ast.For) -> Iterator[ast.expr]:
-    """What decides whether the loop ends."""
+    """What decides whether the loop ends: its conditions, and the calls that it tries again."""
     if isinstance(loop, ast.While) and not isinstance(loop.test, ast.Constant):
         yield loop.test
     for node in ast.walk(loop):
         if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Break | ast.Return):
             yield node.test
+        elif isinstance(node, ast.Try) and node.handlers and _has_an_exit([*node.body, *node.orelse]):
+            yield from (call for statement in node.body for call in _calls(statement))
+
+
+def _has_an_exit(statements: list[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Break | ast.Return) for statement in statements for node in ast.walk(statement))
 
 
 def _probed(call: ast.Call) -> Via | None:

@@ -168,6 +168,7 @@ class Rank:
         errors = [thread["raising"] for thread in result["threads"] if "raising" in thread]
         frames = [frame for thread in result["threads"] for frame in thread["frames"]]
         frames += [frame for error in errors for frame in (*error["frames"], error["handler"])]
+        frames += [frame for error in errors if "origin" in error for frame in error["origin"]["frames"]]
         add_source_lines(frames, pid, outlined=(error["handler"]["file"] for error in errors))
         self._add_outside_wait([thread for thread in result["threads"] if "child" not in thread], deadline)
         return result
@@ -185,7 +186,9 @@ class Rank:
             return
         if held := self.locks.sample(pid):
             main["locks"] = held
-        if wait := OutsideWaits(pid, self.history, self.effort or Effort(pid), peek).find(main, threads):
+        waits = OutsideWaits(pid, self.history, self.effort or Effort(pid), peek)
+        main["is_helped"] = waits.is_helped(main, threads)
+        if wait := waits.find(main, threads):
             main["waits_on"] = wait
 
     def _native_stacks(self, timeout: float, with_locals: bool, notes: list[str]) -> RankStacks | None:

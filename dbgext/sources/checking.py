@@ -95,7 +95,9 @@ def _check_look(body: LookReply) -> None:
         _check_frames(thread["frames"])
         check_seconds(thread.get("locks", {}).values())
         if error := thread.get("raising"):
-            _check_frames([*error["frames"], error["handler"]])
+            _check_frames(
+                [*error["frames"], error["handler"], *(error["origin"]["frames"] if "origin" in error else [])]
+            )
         if wait := thread.get("waits_on"):
             check_seconds([wait["seconds"], wait["rested"]])
     if communication := body.get("communication"):

@@ -63,6 +63,7 @@ class Error(NamedTuple):
     text: str
     stack: Stack  # Where it was raised.
     is_caught: bool  # The job means to go on. Otherwise it only cleans up, and will end of it.
+    origin: tuple[str, Stack] | None = None  # The first of the exceptions that led to it.
 
 
 class ThreadRow(NamedTuple):
@@ -82,6 +83,7 @@ class ThreadRow(NamedTuple):
     locals: list[dict[str, str] | None] | None  # For each frame.
     error: Error | None = None
     waits_on: OutsideWait | None = None
+    is_helped: bool = False
     locks: dict[str, float] | None = None
     keys_set: dict[str, int] | None = None
 

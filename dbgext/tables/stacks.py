@@ -65,6 +65,7 @@ def thread_table(replies: Replies[LookReply]) -> pd.DataFrame:
                     locals=variables if any(variables) else None,
                     error=_error(thread, pool),
                     waits_on=thread.get("waits_on"),
+                    is_helped=thread.get("is_helped", False),
                     locks=thread.get("locks"),
                     keys_set=thread.get("keys_set"),
                 )
@@ -80,7 +81,8 @@ def _error(thread: ThreadStack, pool: StackPool) -> Error | None:
     handlers = [kind for kind, _, _ in blocks or [] if kind in ("except", "reraise", "finally")]
     is_clean_exit = raising["text"] in ("SystemExit", "SystemExit: 0", "SystemExit: None")
     is_caught = blocks is None or handlers[-1:] == ["except"] or is_clean_exit
-    return Error(raising["text"], pool.add(raising["frames"]), is_caught)
+    origin = (first["text"], pool.add(first["frames"])) if (first := raising.get("origin")) else None
+    return Error(raising["text"], pool.add(raising["frames"]), is_caught, origin)
 
 
 def block_table(replies: Replies[LookReply]) -> dict[tuple[str, int], list[Block]]:

@@ -29,6 +29,9 @@ def explain_clean_up(graph: WaitGraph, fault: Fault) -> Finding:
         evidence=[f"rank {first} raised at {quote(raised)}"],
         remedy="Fix the exception. A collective in `finally`, `__exit__` or `atexit` turns it into a hang.",
     )
+    if error.origin:
+        text, stack = error.origin
+        finding.summary += f". It began as {one_line(text, 200)} ({locate(own_frame(stack))})"
     places: dict[Frame, list[int]] = {}
     for rank in [first, *sorted({*operation.waiters, *operation.awaited} - fault.culprits)]:
         if frame := own_frame(look.stack_of(rank)):

@@ -7,7 +7,7 @@ from dbgext.analysis.explain import errors, outside, stuck
 from dbgext.analysis.explain.absence import explain_absence
 from dbgext.analysis.explain.findings import MOST_PLACES, Finding, verb, where
 from dbgext.analysis.explain.mismatch import explain_mismatch
-from dbgext.analysis.explain.out_of_step import line_of_drift
+from dbgext.analysis.explain.out_of_step import lines_of_drift
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.protocol.places import Frame
@@ -21,7 +21,7 @@ def explain(graph: WaitGraph, fault: Fault) -> Finding:
     finding = _in_words(graph, fault)
     finding.cause, finding.culprits, finding.suspects = fault.cause, culprits, sorted(fault.suspects)
     for rank in culprits[:MOST_PLACES]:
-        finding.where += where(look, rank, _began_at(fault, rank), _issued_at(graph, fault, rank))
+        finding.where += where(look, rank, *_began_at(fault, rank), _issued_at(graph, fault, rank))
     if not fault.is_clean_up:
         finding.evidence += errors.handled(look)
     collectives = [operation.entry for operation in fault.operations if operation.kind == "collective"]
@@ -47,19 +47,19 @@ def _in_words(graph: WaitGraph, fault: Fault) -> Finding:
     if fault.cause is None:
         return stuck.explain_unclear(graph, fault)
     if fault.cause == "deadlock":
-        return stuck.explain_deadlock(look, fault)
+        return stuck.explain_deadlock(graph, fault)
     if fault.cause == "device" and not fault.is_by_elimination:
         return stuck.explain_device(look, fault)
     return explain_absence(graph, fault) if fault.culprits else stuck.explain_transport(look, fault)
 
 
-def _began_at(fault: Fault, rank: int) -> Frame | None:
-    """The line at which a culprit fell out of step, before its calls ceased to fit."""
+def _began_at(fault: Fault, rank: int) -> list[Frame | None]:
+    """The lines at which a culprit fell out of step, before its calls ceased to fit."""
     disagreement = fault.disagreement
     if not disagreement or not disagreement.drift:
-        return None
+        return []
     ours = disagreement.sides[0].ranks if disagreement.sides else disagreement.operations[0].waiters
-    return line_of_drift(disagreement.drift, rank in ours) if rank in ours or len(disagreement.sides) < 3 else None
+    return lines_of_drift(disagreement.drift, rank in ours) if rank in ours or len(disagreement.sides) < 3 else []
 
 
 def _issued_at(graph: WaitGraph, fault: Fault, rank: int) -> Frame | None:

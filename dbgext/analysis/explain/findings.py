@@ -86,10 +86,12 @@ def helper_name(helper: ThreadRow) -> str:
 
 def where(look: Look, rank: int, *causes: Frame | None) -> list[Where]:
     """The most useful first: a fatal exception, the lines of its fault, its stuck helpers, and where it stands."""
-    error = look.errors.get(rank)
-    raised = own_frame(error.stack) if error else None
-    fatal, caught = (None, raised) if error and error.is_caught else (raised, None)
+    fatal, caught = [], []
+    if (error := look.errors.get(rank)) and not error.is_caught:
+        fatal = [own_frame(error.stack), own_frame(error.origin[1] if error.origin else ())]
+    elif error and len(look.errors) < len(look.rank):
+        caught = [own_frame(error.stack)]
     helpers = list(dict.fromkeys(own_frame(helper.stack) for helper in stuck_helpers(look, rank)))[: _MOST_LINES - 1]
-    frames = [fatal, *causes, *helpers, present_frame(look, rank), caught]
+    frames = [*fatal, *causes, *helpers, present_frame(look, rank), *caught]
     distinct = {(frame.file, frame.line): frame for frame in frames if frame}
     return [place(rank, frame) for frame in distinct.values()][:_MOST_LINES]

@@ -41,7 +41,8 @@ def _call(look: Look, disagreement: Disagreement) -> Finding:
     odd, other, drift = disagreement.sides[0], disagreement.sides[-1], disagreement.drift
     callers = _caller(look, odd), _caller(look, other)
     at = f"#{odd.entry.seq} of group {look.group_label(odd.entry.group)}"
-    finding = Finding(_story(odd, other, *callers) or f"at {at}, {_calls(odd)} while {_calls(other)}")
+    story = "" if drift and drift.extra else _story(odd, other, *callers)  # Its present place is then innocent.
+    finding = Finding(story or f"at {at}, {_calls(odd)} while {_calls(other)}")
     finding.remedy = remedies.for_calls(*callers, odd.aspect)
     finding.position = odd.entry.group, odd.entry.seq
     finding.evidence.append(f"first divergence: {at}, in {odd.aspect}")

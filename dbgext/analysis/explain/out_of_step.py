@@ -32,10 +32,10 @@ def first_difference(drift: Drift, ours: list[int], theirs: list[int]) -> list[s
     return called if drift.sites[0] != drift.sites[1] else parted(ours, drift.ours.stack, theirs, drift.theirs.stack)
 
 
-def line_of_drift(drift: Drift, is_ours: bool) -> Frame | None:
-    """The call that only one side has made, whichever that is. Where that is not known, a side's own."""
-    ours, theirs = drift.sites
-    return ours if drift.extra > 0 or (is_ours and not drift.extra) else theirs
+def lines_of_drift(drift: Drift, is_ours: bool) -> list[Frame | None]:
+    """The call that only one side has made, whichever that is, and then a side's own."""
+    lone = [drift.sites[drift.extra < 0]] if drift.extra else []
+    return [*lone, drift.sites[not is_ours]]
 
 
 def parted(ours: list[int], our_stack: Stack, theirs: list[int], their_stack: Stack) -> list[str]:
@@ -70,18 +70,18 @@ def explain_counts(look: Look, disagreement: Disagreement) -> Finding:
     first, *rest = sorted(disagreement.shortfalls, key=lambda each: each.entry.peer not in culprits)[:MOST_EXAMPLES]
     ahead, short = first.ends
     frames = {rank: own_frame(look.stack_of(rank)) for each in (first, *rest) for rank in each.ends[::-1]}
-    collective = f"{describe_operation(look, first.collective)} ({locate(frames[short])})"
-    finding = Finding(f"{_tally(first)}. Rank {short} is short, and has gone on to {collective}")
+    instead = f"{describe_operation(look, first.instead)} ({locate(frames[short])})"
+    finding = Finding(f"{tally(first)}. Rank {short} is short, and has gone on to {instead}")
     finding.remedy = "Every stage must run the same steps and microbatches. Compare their counts with `%dist_eval`."
     if short not in culprits:
         finding.summary = f"rank {ahead} has begun more transfers than the other stages ({locate(frames[ahead])})"
-        finding.summary += f", and left out {collective}. {sentence(_tally(first)).removesuffix('.')}"
+        finding.summary += f", and left out {instead}. {sentence(tally(first)).removesuffix('.')}"
         finding.remedy = f"Find why rank {ahead} did not come to that collective: it skipped it, or has a step more."
-    finding.evidence = [*map(_tally, rest), *(stand_at(look, [rank]) for rank in frames)]
+    finding.evidence = [*map(tally, rest), *(stand_at(look, [rank]) for rank in frames)]
     return finding
 
 
-def _tally(shortfall: Shortfall) -> str:
+def tally(shortfall: Shortfall) -> str:
     entry = shortfall.entry
     own, other, towards, back = _NOUNS[entry.op]
     return (

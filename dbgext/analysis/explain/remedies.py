@@ -14,6 +14,7 @@ from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
 
 _NAMES_A_RANK = re.compile(r"rank|main_process|(global|process)_zero|is_(main|master|chief|leader)|process_index", re.I)
+_INDEX_OR_ARGUMENT = re.compile(r"(?<=\w)(\[[^\]]*\]|\([^()]*\))")  # `if shards[rank]` tests the data.
 _BY_ASPECT = {
     "size": "Pad or cut the tensor to the same number of elements on every rank.",
     "dtype": "Cast the tensor to the same dtype on every rank.",
@@ -66,12 +67,12 @@ class Caller:
 
     @cached_property
     def blocks(self) -> list[_Block]:
-        """Innermost first."""
-        own = [frame for frame in reversed(self.stack) if owner_of(frame.file) == Owner.USER]
+        """Outermost first."""
+        own = [frame for frame in self.stack if owner_of(frame.file) == Owner.USER]
         return [
             _Block(kind, frame.file, line, head)
             for frame in own
-            for kind, line, head in reversed(self.look.blocks.get((frame.file, frame.line), []))
+            for kind, line, head in self.look.blocks.get((frame.file, frame.line), [])
         ]
 
     def only_in(self, other: "Caller", *kinds: BlockKind) -> list[_Block]:
@@ -95,7 +96,7 @@ def for_calls(odd: Caller, other: Caller, aspect: str) -> str:
 
 
 def for_paths(odd: Caller, other: Caller, tense: str = "is") -> str:
-    """From the blocks that only one side is in, the most telling first."""
+    """From the blocks that only one side is in, the most telling first. A branch inside another only follows."""
     sides = ((odd, other), (other, odd))
     lone = [(side, block) for side, rest in sides for block in side.only_in(rest, *get_args(BlockKind))]
     advised = [(*advice, side, block) for side, block in lone if (advice := _advice(block, side))]
@@ -108,19 +109,21 @@ def for_paths(odd: Caller, other: Caller, tense: str = "is") -> str:
 def _advice(block: _Block, side: Caller) -> tuple[int, str] | None:
     if block.kind == "signal":
         return 0, ", a signal handler, which runs at its own moment on each rank. Have it only set a flag."
-    if block.kind in ("if", "else") and _NAMES_A_RANK.search(block.head):
+    if block.kind in ("if", "else") and _NAMES_A_RANK.search(_INDEX_OR_ARGUMENT.sub("", block.head)):
         return 1, ", a rank guard. All ranks of the group must make the same calls."
     if block.kind in ("except", "reraise"):
-        return 2, ". Have all ranks agree on the error before any acts on it."
+        return 1, ". Have all ranks agree on the error before any acts on it."
     if block.kind in ("if", "else"):
-        return 3, ". If what that tests differs between ranks, decide on one rank and broadcast it."
+        return 1, ". If what that tests differs between ranks, decide on one rank and broadcast it."
     if block.kind in ("for", "while"):
-        join = " If not, even out the batches, or use torch.distributed.algorithms.Join." * side.uses_ddp
-        return 4, f". Check that it runs as often on every rank.{join}"
+        join = " For uneven batches, there is torch.distributed.algorithms.Join." * side.uses_ddp
+        return 2, f". Check that it runs as often on every rank, and that none skips a step.{join}"
     return None
 
 
 def _undecided(odd: Caller, other: Caller) -> str:
+    if any(frame.file.endswith("/rank_zero.py") for frame in odd.stack):
+        return f"{odd.are().capitalize()} inside a function under @rank_zero_only. All ranks must make the same calls."
     if phases.uses_fsdp(odd.stack + other.stack):
         return "FSDP communicates for each module: every rank must run the same modules, forward and backward."
     if {odd.phase, other.phase} == {phases.BACKWARD, phases.DDP_FORWARD}:

@@ -4,11 +4,13 @@ from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.explain.activity import activity, describe_operation
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
+from dbgext.analysis.explain.out_of_step import tally
 from dbgext.analysis.explain.outside import about_the_other_end
 from dbgext.analysis.hangs.disagreements import calls_on_stacks
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.hangs.operations import Operation
+from dbgext.analysis.hangs.pipelines import find_shortfalls
 from dbgext.analysis.hangs.waits import Wait
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import Frame, own_frame
@@ -20,8 +22,8 @@ _CHECK_DEVICES = "Check the device and the links of those ranks: dmesg for Xid e
 _CHECK_NETWORK = "look at the network: firewalls, and the interface in GLOO_ or NCCL_SOCKET_IFNAME."
 
 
-def explain_deadlock(look: Look, fault: Fault) -> Finding:
-    evidence = []
+def explain_deadlock(graph: WaitGraph, fault: Fault) -> Finding:
+    look, evidence = graph.look, []
     sites: dict[int, Frame | None] = {}
     on_cycle = {rank for operation in fault.operations for rank in operation.awaited}
     on_cycle &= {rank for operation in fault.operations for rank in operation.waiters}
@@ -33,9 +35,13 @@ def explain_deadlock(look: Look, fault: Fault) -> Finding:
         evidence.append(
             f"{name_ranks(waiters)} {verb(waiters, 'is', 'are')} in {describe_operation(look, operation)}{at}"
         )
+    evidence += map(tally, find_shortfalls(graph.facts, fault.operations)[:MOST_EXAMPLES])
     kinds = {operation.kind for operation in fault.operations}
     if kinds == {"transfer"}:
-        how, remedy = "in sends and receives", "Pair each recv with a send in the same order, or use batch_isend_irecv."
+        how, remedy = (
+            "in sends and receives",
+            "Each recv needs its send, in the same order on both ranks. One is left out, or two are swapped.",
+        )
     elif "transfer" in kinds:
         how = "across a transfer and a collective"
         remedy = (

@@ -22,7 +22,7 @@ from dbgext.tables.calls import elements
 from dbgext.tables.look import POSITION
 from dbgext.tables.rows import CreationRow, EntryRow, rows
 
-_MOST_TRACED = 8  # Groups whose call sites are compared.
+_MOST_TRACED = 8  # Groups and links whose histories are compared.
 
 Creators = dict[tuple[int, ...] | None, list[int]]  # Ranks by the members of the group that they made, if any.
 
@@ -233,9 +233,13 @@ def _skipped(facts: Facts, operation: Operation, operations: list[Operation]) ->
 
 def _counts(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
     """In the number of sends and receives between two ranks."""
-    if shortfalls := pipelines.find_shortfalls(facts, operations):
-        disputed = dict.fromkeys(op for each in shortfalls for op in (each.transfer, each.collective))
-        culprits = pipelines.out_of_line(facts, operations, shortfalls)
+    found = pipelines.find_shortfalls(facts, operations)
+    at_collectives = [each for each in found if each.instead.kind == "collective"]
+    mutual = [each for each in found if each.instead.kind == "transfer"][: 2 * _MOST_TRACED]
+    broken = [each for each in mutual if pipelines.broke_its_pattern(facts, each)]
+    if shortfalls := at_collectives + broken:
+        culprits = pipelines.out_of_line(facts, operations, at_collectives) | {each.entry.peer for each in broken}
+        disputed = dict.fromkeys(op for each in shortfalls for op in (each.transfer, each.instead))
         yield Disagreement("counts", list(disputed), culprits, is_proven=False, shortfalls=shortfalls)
 
 

@@ -16,7 +16,7 @@ from dbgext.tables.look import Look
 
 Node = Actor | Operation
 _PEELED_LAYERS = 16
-_LONG_PHASE_S = 60.0
+LONG_PHASE_S = 60.0  # How long work excuses a wait outside torch.
 
 
 class WaitGraph:
@@ -70,7 +70,7 @@ class WaitGraph:
 
     def _is_needed(self, operation: Operation) -> bool:
         """Ranks that wait outside torch for one that works are in a local phase with it, as when they take turns."""
-        is_phase = operation.kind == "outside" and operation.age < _LONG_PHASE_S and self.waits_for_work(operation)
+        is_phase = operation.kind == "outside" and operation.age < LONG_PHASE_S and self.waits_for_work(operation)
         return _is_due(operation, self.look) and not is_phase
 
     def waits_for_work(self, operation: Operation) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from dbgext.analysis.hangs.facts import STILL_S, Facts, Strength
-from dbgext.analysis.hangs.waits import Wait
+from dbgext.analysis.hangs.waits import Wait, is_polling
 from dbgext.protocol.messages.stacks import OutsideWait
 from dbgext.protocol.places import is_same_file, own_frame
 from dbgext.tables.look import Look
@@ -29,7 +29,7 @@ def waits_for_peers(facts: Facts, ranks: set[int]) -> Iterator[WaitForPeers]:
     peers = _Peers(facts)
     for rank in sorted(ranks):
         outside = facts.outside[rank]
-        if outside["via"] in ("lock", "file", "key"):
+        if outside["via"] in ("lock", "file", "key", "condition") and not is_polling(facts.look.rank[rank]):
             known = peers.known(rank, outside)
             wait = _wait(facts, rank, min([outside["seconds"], *(peers.held_for(each, outside) for each in known)]))
             alike.setdefault((outside["via"], known or own_frame(facts.look.stack_of(rank))), []).append(wait)
@@ -39,7 +39,8 @@ def waits_for_peers(facts: Facts, ranks: set[int]) -> Iterator[WaitForPeers]:
             yield WaitForPeers(waits, set(known), is_guess=False)
             continue
         others = facts.look.rank.keys() - {wait.rank for wait in waits}
-        is_the_jobs_own = len(waits) > 1 or outside["via"] == "key" or "writer" in outside
+        is_shared = len(waits) > 1 and outside["via"] != "condition"
+        is_the_jobs_own = is_shared or outside["via"] == "key" or "writer" in outside
         if others and _may_be_for_a_peer(outside, len(waits), len(others)):
             yield WaitForPeers(waits, others, is_guess=len(others) > 1 or not is_the_jobs_own)
 
@@ -47,7 +48,8 @@ def waits_for_peers(facts: Facts, ranks: set[int]) -> Iterator[WaitForPeers]:
 def _may_be_for_a_peer(outside: OutsideWait, waiters: int, others: int) -> bool:
     if outside["via"] == "lock":
         return "holder" not in outside
-    return waiters > others or not outside.get("has_no_writer")
+    may_be_written = outside["via"] != "condition" and not outside.get("has_no_writer")
+    return waiters > others or may_be_written
 
 
 def stall(facts: Facts) -> list[Wait]:

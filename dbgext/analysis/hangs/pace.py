@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from dbgext.analysis import phases
 from dbgext.analysis.hangs.doubts import fell_silent_meanwhile
 from dbgext.analysis.hangs.faults import Fault
-from dbgext.analysis.hangs.graph import WaitGraph
+from dbgext.analysis.hangs.graph import LONG_PHASE_S, WaitGraph
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.protocol.messages.looks import Pause
 from dbgext.protocol.places import Frame, own_frame
@@ -37,7 +37,7 @@ _WITNESSES = 8
 class Allowance:
     usual: float = 0.0  # A wait up to this long has a precedent.
     limit: float = FLOOR_S
-    work: str = ""  # What the awaited rank gets on with: importing, compiling or files.
+    work: str = ""  # What the awaited rank gets on with: importing, compiling, files, or its helpers'.
     is_cut_short: bool = False  # By the timeout.
 
 
@@ -88,6 +88,8 @@ def _allowance(graph: WaitGraph, fault: Fault) -> Allowance:
         return Allowance(limit=0)
     if fault.cause in ("absent", "gil_held", "startup") and fault.culprits:
         return _for_absence(graph, min(fault.culprits), first.waiters)
+    if fault.cause == "deadlock" and _may_be_ended_by_helpers(look, fault):
+        return Allowance(limit=LONG_PHASE_S, work="helpers")
     if fault.is_stall:
         allowance = _after(_precedent_of_wait(look, first))
         return replace(allowance, limit=max(allowance.limit, _STALL_S))
@@ -95,6 +97,12 @@ def _allowance(graph: WaitGraph, fault: Fault) -> Allowance:
     for_waiters = _after(_precedent_of_wait(look, first))
     unseen = sorted(fault.suspects | fault.culprits if first.missing else ())[:_WITNESSES]
     return max([for_waiters, *(_for_absence(graph, rank, first.waiters) for rank in unseen)], key=lambda a: a.limit)
+
+
+def _may_be_ended_by_helpers(look: Look, fault: Fault) -> bool:
+    """It may be another thread or a child that has the lock, or will write the file or the key."""
+    owing = (rank for operation in fault.operations if operation.kind == "outside" for rank in operation.awaited)
+    return any(look.main_thread[rank].is_helped for rank in owing if rank in look.main_thread)
 
 
 def _for_absence(graph: WaitGraph, rank: int, waiters: list[int]) -> Allowance:

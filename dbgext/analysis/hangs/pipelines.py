@@ -1,4 +1,4 @@
-"""Step 2: stages that differ on the number of transfers. One has gone on to a collective, and its peer has not."""
+"""Step 2: stages that differ on the number of transfers. One has gone on to something else, and its peer has not."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from dbgext.tables.rows import EntryRow, TransferCountRow, rows
 @dataclass(frozen=True, eq=False)
 class Shortfall:
     transfer: Operation  # It waits for the peer,
-    collective: Operation  # which is here instead.
+    instead: Operation  # which is in this collective, or in another transfer.
     posted: int
     matched: int  # By the peer.
 
@@ -31,22 +31,42 @@ def find_shortfalls(facts: Facts, operations: list[Operation]) -> list[Shortfall
     transfers = [each for each in needed if each.kind == "transfer" and each.missing == {each.entry.peer}]
     if not transfers:
         return []
-    standing_in = {
-        wait.rank: operation
-        for operation in needed
-        if operation.kind == "collective"
-        for wait in operation.waits
-        if wait.strength > Strength.LOOSE
-    }
+    standing_in: dict[int, list[Operation]] = {}
+    for operation in (each for each in needed if each.kind in ("collective", "transfer")):
+        for wait in (wait for wait in operation.waits if wait.strength > Strength.LOOSE):
+            standing_in.setdefault(wait.rank, []).append(operation)
     counts = {row[:4]: row.posted for row in rows(facts.look.transfer_counts, TransferCountRow)}
     found = []
     for transfer in transfers:
-        entry, collective = transfer.entry, standing_in.get(transfer.entry.peer)
+        entry = transfer.entry
+        instead = next((each for each in standing_in.get(entry.peer, []) if entry.rank in each.awaited), None)
         posted = counts.get((entry.rank, entry.group, entry.op, entry.peer), 0)
         matched = counts.get((entry.peer, entry.group, OTHER_END[entry.op], entry.rank), 0)
-        if collective and entry.rank in collective.awaited and 0 < matched < posted:
-            found.append(Shortfall(transfer, collective, posted, matched))
+        if instead and 0 < matched < posted:
+            found.append(Shortfall(transfer, instead, posted, matched))
     return found
+
+
+def broke_its_pattern(facts: Facts, shortfall: Shortfall) -> bool:
+    """Of two stages that wait for each other, whether the short one alone has cut its microbatches differently.
+
+    Where single transfers go back and forth, one that is left out looks like two in the wrong order.
+    """
+    waiting, short = (_pattern(facts, *ends) for ends in (shortfall.ends, shortfall.ends[::-1]))
+    has_microbatches = any("ss" in earlier or "rr" in earlier for earlier in (waiting[:-2], short[:-2]))
+    return has_microbatches and 2 * _length_of_precedent(short) < _length_of_precedent(waiting)
+
+
+def _pattern(facts: Facts, rank: int, peer: int) -> str:
+    """A letter for each send and receive."""
+    entries = facts.look.entries
+    own = entries[(entries["rank"] == rank) & (entries["peer"] == peer)]
+    return "".join(op[0] for op in own.sort_values("created", kind="stable")["op"])
+
+
+def _length_of_precedent(pattern: str) -> int:
+    """Of the longest ending that has occurred before."""
+    return next((length - 1 for length in range(1, len(pattern) + 1) if pattern[-length:] not in pattern[:-1]), 0)
 
 
 def out_of_line(facts: Facts, operations: list[Operation], shortfalls: list[Shortfall]) -> set[int]:

@@ -57,12 +57,19 @@ class OutsideWait(_OutsideWait, total=False):
     has_no_writer: bool  # No source file on the stack writes any file.
 
 
-class InFlight(TypedDict):
+class Thrown(TypedDict):
+    text: str
+    frames: list[StackFrame]  # From the frame that handles it to the raise.
+
+
+class _InFlight(Thrown):
+    handler: StackFrame  # That frame, at its present line.
+
+
+class InFlight(_InFlight, total=False):
     """An exception that a thread is handling."""
 
-    text: str
-    frames: list[StackFrame]  # From the handling frame to the raise.
-    handler: StackFrame  # That frame, at its present line.
+    origin: Thrown  # The first of those that led to it.
 
 
 class _ThreadStack(TypedDict):
@@ -84,6 +91,7 @@ class ThreadStack(_ThreadStack, total=False):
     awaited_keys: list[str]
     keys_set: dict[str, int]  # The latest that any of the rank's threads has set, and how often.
     waits_on: OutsideWait
+    is_helped: bool  # A child of the rank works, or another thread that runs the user's code.
     locks: dict[str, float]  # The files that the rank has locked, and for how many seconds.
 
 
