@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 
-import pandas as pd
-
 from dbgext.analysis.endings.exceptions import first_to_raise, have_all_ended
 from dbgext.analysis.explain import faults as explain
 from dbgext.analysis.explain.activity import activity
@@ -17,6 +15,7 @@ from dbgext.analysis.explain.network import network_findings
 from dbgext.analysis.hangs.assessment import NETWORK_MAY_EXPLAIN, Assessment
 from dbgext.analysis.hangs.network import Network
 from dbgext.analysis.hangs.pace import FIRST_COLLECTIVES, FLOOR_S, Standstill
+from dbgext.analysis.speed.causes import TimeSpent
 from dbgext.analysis.speed.stragglers import Straggler
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.places import own_frame
@@ -34,7 +33,7 @@ class Evidence:
     look: Look  # The assessed one, with the threads of the culprits' children, and with exact clocks.
     network: Network | None = None
     straggler: Straggler | None = None
-    time_spent: pd.DataFrame | None = None  # By the straggler and its peers, on the user's lines.
+    time_spent: TimeSpent | None = None
     devices: Devices = field(default_factory=Devices)
 
 

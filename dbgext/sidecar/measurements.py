@@ -1,6 +1,7 @@
 """The handlers that measure a rank over time: profiles, samples, wait counters, and where its time goes."""
 
 import base64
+import contextlib
 import math
 import os
 import threading
@@ -55,17 +56,23 @@ class Measurements:
 
     def _time_spent(self, params: TimeSpentParams) -> TimeSpentReply:
         """Over the next `duration` seconds, or from the heartbeats of the `past` ones."""
-        if "past" in params:
-            beats = self._rank.history.places_since(params["past"])
-            places = [share_of_time(*place, count / len(beats)) for place, count in Counter(beats).items()]
-            result: TimeSpentReply = {"places": places}
+        result: TimeSpentReply = {"places": []}
+        if "past" not in params:
+            result = self._watch(params)
         else:
-            # Patient: what makes a straggler slow may be a call that holds the GIL.
-            timeout = min(params["timeout"], params["duration"] + _LONGEST_CALL_S)
-            result = self._rank.ask(handlers.TIME_SPENT(params), timeout, patience=math.inf)[0]
+            beats = self._rank.history.places_since(params["past"])
+            if "duration" in params:
+                with contextlib.suppress(DbgextError):
+                    result = self._watch(params)
+            result["places"] = [share_of_time(*place, count / len(beats)) for place, count in Counter(beats).items()]
         inner = [frame for place in result["places"] if (frame := place.get("stood_in"))]
-        add_source_lines([*result["places"], *inner], self._rank.process.pid)
+        add_source_lines([*result["places"], *inner, *result.get("frames", [])], self._rank.process.pid)
         return result
+
+    def _watch(self, params: TimeSpentParams) -> TimeSpentReply:
+        # Patient: what makes a straggler slow may be a call that holds the GIL.
+        timeout = min(params["timeout"], params["duration"] + _LONGEST_CALL_S)
+        return self._rank.ask(handlers.TIME_SPENT(params), timeout, patience=math.inf)[0]
 
     def _sample(self, params: SampleParams) -> SampleReply:
         seconds, rate = checked_duration(params["duration"]), checked_rate(params["rate"])

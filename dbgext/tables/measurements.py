@@ -54,6 +54,34 @@ def time_spent_table(replies: Replies[TimeSpentReply]) -> pd.DataFrame:
     return table.astype({"rank": int, "share": float})
 
 
+class WatchedRow(NamedTuple):
+    """One stack of one thread, over a watch."""
+
+    rank: int
+    thread: str
+    main: bool
+    stack: Stack
+    share: float  # Of the time.
+    cpu: float  # The same, for the time that it ran.
+    wakes_main: float  # The share of the main thread's waits on a lock that ended as this thread ran, or NaN.
+    gil_share: float  # Of the rank: the time for which one more thread would have waited to run.
+
+
+def watched_rows(replies: Replies[TimeSpentReply]) -> list[WatchedRow]:
+    """Empty for older ranks."""
+    rows = []
+    for answer in replies.answers:
+        frames = dict(enumerate(map(_frame, answer.body.get("frames", []))))
+        wakings, gil_share = answer.body.get("main_wakings"), answer.body.get("gil_share", 0.0)
+        for thread in answer.body.get("threads", []):
+            whose = answer.rank, thread["name"], thread["main"]
+            wakes_main = thread.get("wakes_main", 0) / wakings if wakings else math.nan
+            for each in thread["stacks"]:
+                if stack := tuple(frames[index] for index in each["frames"] if index in frames):
+                    rows.append(WatchedRow(*whose, stack, each["share"], each["cpu"], wakes_main, gil_share))
+    return rows
+
+
 class CounterRow(NamedTuple):
     rank: int
     counter: str

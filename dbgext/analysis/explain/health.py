@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-import pandas as pd
-
 from dbgext.analysis.differences import alignment
 from dbgext.analysis.explain.activity import activity
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
 from dbgext.analysis.explain.judgement import Judgement
-from dbgext.analysis.explain.slowness import explain_straggler
+from dbgext.analysis.explain.slowness import explain_straggler, now_and_then
 from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.analysis.hangs.pace import FLOOR_S
 from dbgext.analysis.phases import locate, quote
+from dbgext.analysis.speed.causes import TimeSpent
 from dbgext.analysis.speed.stragglers import Straggler, is_lag_measured
 from dbgext.protocol.places import own_frame
 from dbgext.protocol.ranksets import name_ranks
@@ -19,7 +18,7 @@ from dbgext.protocol.text import duration
 from dbgext.tables.look import Look
 
 
-def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, spent: pd.DataFrame | None) -> Judgement:
+def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, spent: TimeSpent | None) -> Judgement:
     idle = min(assessment.facts.idle.values())
     unseen = [rank for rank in look.rank if not _is_seen(look, rank)]
     notes = _harmless_mismatch(look)
@@ -45,6 +44,7 @@ def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, s
             return Judgement("slow", f"SLOW: {finding.summary}.", [finding, *notes])
         notes.append(replace(finding, cause=None, culprits=[], where=[]))
     summary = _excused_wait(assessment) or _local_work(look, idle) or _moving(look, unseen, bool(straggler))
+    summary += f" {now_and_then(straggler)}" if straggler else ""
     return Judgement("healthy", f"HEALTHY: {summary}{_what_is_not_measured(look)}", notes)
 
 

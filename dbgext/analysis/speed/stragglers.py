@@ -7,6 +7,9 @@ import pandas as pd
 
 from dbgext.analysis.speed.arrivals import arrivals
 from dbgext.analysis.speed.hot_lines import hot_lines
+from dbgext.analysis.speed.stages import UNEVEN, SlowStage, find_slow_stage, groups_across_stages, seems_uneven
+from dbgext.analysis.speed.steps import steps_between
+from dbgext.analysis.speed.waiting import read_waiting
 from dbgext.analysis.stances import may_synchronise, synchronises
 from dbgext.protocol.places import Frame
 from dbgext.tables.look import Look
@@ -19,7 +22,10 @@ _MIN_SPAN_S = 1.0
 _WINDOW_S = 30.0
 _WINDOW_POSITIONS = 24
 _DOMINANCE = 3.0
-_RARE = 4  # Late at fewer than one collective in this many may be a checkpoint, and not every step.
+_EACH_STEP = 1.5
+_ACCUMULATED = 8.5  # Up to eight passes may be one step of the optimizer. What is rarer may be a checkpoint,
+_ACCUMULATED_IF_LONG = 4.5  # and so may a delay that is rarer than this,
+_LONG_S = 1.0  # and as long as this.
 _SPIKE_S = 0.04
 _MIN_SPIKES = 8
 _MIN_SPIKE_SHARE = 0.2
@@ -32,12 +38,18 @@ class Straggler:
     delay: float  # The usual one, in seconds.
     events: int
     span: float
-    is_occasional: bool
-    entry: EntryRow  # The last collective that it came late to.
+    entry: EntryRow  # The last collective that it came late to, or a slow stage's last transfer.
     period: float  # From one delay to the next.
+    steps: float = 1.0  # The same, in steps.
+    is_occasional: bool = False
     moves: bool = False  # Then `ranks` take turns, and none is to blame.
     held_up: list[int] = field(default_factory=list)  # Late only because they wait in another group.
     part: Literal["host", "device"] = "host"  # Which of the two is slow.
+    stage: SlowStage | None = None  # If it was found by its work, and not by when it comes.
+
+    @property
+    def is_at_each_step(self) -> bool:
+        return self.steps <= _EACH_STEP
 
 
 def recent_arrivals(look: Look) -> pd.DataFrame:
@@ -50,18 +62,54 @@ def recent_arrivals(look: Look) -> pd.DataFrame:
 
 
 def find_straggler(look: Look) -> Straggler | None:
-    table = recent_arrivals(look)
-    errors = look.ranks.groupby("rank")["clock_error"].max()
-    # A delay that the clocks' error could explain is none.
-    table = table.assign(own=table["own"].where(table["own"] > table["rank"].map(errors) + errors.median(), 0.0))
+    if straggler := _of_pipeline(look):
+        return straggler
+    table = _delays(look)
     if not (table["own"] >= _NOTICEABLE_S).any():
         return None
     now = (look.ranks["time"] - look.ranks["clock_offset"]).max()
-    return _fixed(table, now) or _moving(table, now)
+    is_across = table["group"].isin(groups_across_stages(look))
+    among_peers = table[~is_across]
+    straggler = _fixed(among_peers, now) or _moving(among_peers, now)
+    if straggler or not is_across.any():
+        return straggler
+    # Some stage is last at each step. Only a delay that is not there at each step is news.
+    straggler = _fixed(table, now)
+    return straggler if straggler and straggler.is_occasional else None
+
+
+def may_show_in_more(look: Look) -> bool:
+    """Whether one rank stands out in what is known, so that more steps could show it to be a straggler."""
+    if (waiting := read_waiting(look)) and seems_uneven(waiting):
+        return True
+    table = _delays(look)
+    late = table[table["own"] >= _NOTICEABLE_S]
+    lost = late.groupby("rank")["own"].sum()
+    return bool(
+        lost.max() >= max(_MIN_SHARE * (table["time"].max() - table["time"].min()), _DOMINANCE * lost.sum() / 4)
+    )
+
+
+def _delays(look: Look) -> pd.DataFrame:
+    """A delay that the clocks' error could explain is none."""
+    table = recent_arrivals(look)
+    errors = look.ranks.groupby("rank")["clock_error"].max()
+    return table.assign(own=table["own"].where(table["own"] > table["rank"].map(errors) + errors.median(), 0.0))
+
+
+def _of_pipeline(look: Look) -> Straggler | None:
+    waiting = read_waiting(look)
+    if not waiting or not (stage := find_slow_stage(waiting)):
+        return None
+    share = min(stage.own - stage.usual, 0.99)
+    delay, events = share * stage.period, round(stage.span / stage.period)
+    if share < _MIN_SHARE or delay < _NOTICEABLE_S or stage.span < _MIN_SPAN_S:
+        return None
+    return Straggler(stage.ranks, share, delay, events, stage.span, stage.entry, stage.period, stage=stage)
 
 
 def is_lag_measured(look: Look) -> bool:
-    """Whether a straggler would have been found. Sends and receives show none, nor does a device that is not timed."""
+    """Whether any straggler would have been found. A stage must be far slower to be, and a device must be timed."""
     times = look.entries["created"] - look.entries["rank"].map(look.ranks.groupby("rank")["time"].max())
     recent = look.entries[times >= -_WINDOW_S]
     is_blind = recent["is_transfer"] | (recent["on_device"] & ~recent["is_timed"])
@@ -84,6 +132,8 @@ def borne_out(straggler: Straggler, work: pd.DataFrame | None, watched: list[int
     """
     if straggler.part == "device" or straggler.moves:
         return straggler
+    if straggler.stage:
+        return _stage_borne_out(straggler, straggler.stage, work)
     idle = (
         watched
         if work is None
@@ -94,13 +144,43 @@ def borne_out(straggler: Straggler, work: pd.DataFrame | None, watched: list[int
     return replace(straggler, part="device") if straggler.entry.is_timed else None
 
 
+def _stage_borne_out(straggler: Straggler, stage: SlowStage, work: pd.DataFrame | None) -> Straggler | None:
+    """Stages run different lines, so their whole work is compared."""
+    hosts = {} if work is None else work[work["file"] != ""].groupby("rank")["share"].sum().to_dict()
+    shares = {rank: float(hosts.get(rank, 0.0)) for rank in stage.work if rank in hosts or rank in stage.ranks[:1]}
+    of_hosts = replace(stage, ranks=[rank for rank in stage.ranks if rank in shares], work=shares)
+    extra = of_hosts.own - of_hosts.usual if of_hosts.others else 0.0
+    is_host_slow = extra >= max(straggler.share / 3, _MIN_SHARE) and of_hosts.own >= UNEVEN * of_hosts.usual
+    if stage.basis == "device":
+        return straggler if is_host_slow else replace(straggler, part="device")
+    # Hosts that run ahead seem never to work, so only the samples tell by how much.
+    return replace(straggler, ranks=of_hosts.ranks, share=extra, stage=of_hosts) if is_host_slow else None
+
+
 def _extra_work(work: pd.DataFrame, straggler: Straggler, rank: int) -> float:
     compared = work[((work["rank"] == rank) | ~work["rank"].isin(straggler.ranks)) & (work["file"] != "")]
     return sum(max(line.excess, 0.0) for line in hot_lines(compared, [rank])) if len(compared) else 0.0
 
 
 def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
+    """By each rank's long delays first, which jitter and later buckets can outnumber. Then by its others."""
     late = table[table["own"] >= _NOTICEABLE_S]
+    longest = late.sort_values("own").groupby("rank").tail(_MIN_EVENTS).groupby("rank")["own"].min()
+    is_long = late["own"] >= late["rank"].map(longest) / _DOMINANCE
+    by_long = _late_by(late[is_long], table, now)
+    if is_long.all() or (by_long and not by_long.is_occasional):
+        return by_long
+    if by_long is None:
+        return _late_by(late, table, now)
+    # Checkpoints must not hide a rank that is late at each step as well.
+    pauses = late.index[is_long & late["rank"].isin(by_long.ranks)]
+    by_rest = _late_by(late.drop(pauses), table.drop(pauses), now)
+    return by_rest if by_rest and not by_rest.is_occasional else by_long
+
+
+def _late_by(late: pd.DataFrame, table: pd.DataFrame, now: float) -> Straggler | None:
+    if late.empty:
+        return None
     by_rank = late.groupby("rank")
     period = by_rank["time"].diff().groupby(late["rank"]).median()
     stats = by_rank.agg(events=("own", "size"), delay=("own", "median"), first=("time", "min"), last=("time", "max"))
@@ -118,30 +198,25 @@ def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
     worst = int(candidates["share"].idxmax())
 
     # Jitter makes every rank late in turn. A straggler is late when the others never are.
-    since = late[late["time"] > stats.at[worst, "first"]]
+    since = table[(table["own"] >= _NOTICEABLE_S) & (table["time"] > stats.at[worst, "first"])]
     lost = since.groupby("rank")["own"].sum().reindex(table["rank"].unique(), fill_value=0.0)
     others = lost.drop(candidates.index)
     if len(others) < len(candidates) or lost[candidates.index].min() < _DOMINANCE * others.quantile(0.75):
         return None
-    own = table[(table["rank"] == worst) & (table["time"] >= stats.at[worst, "first"])]
-    events = own[own["own"] >= _NOTICEABLE_S]
-    large = events[events["own"] >= events["own"].max() / _DOMINANCE] if len(events) > _MIN_EVENTS * _RARE else events
-    # One collective for each step is common. Only the layers of a model repeat many between two loads of data.
-    is_phase = (
-        stats["delay"][worst] >= 1
-        or (large["op"] == "barrier").all()
-        or (own["group"].nunique() == 1 and own["size"].nunique() <= 2)
-    )
+    events, delay = late[late["rank"] == worst].sort_values("time"), float(candidates["delay"].max())
+    own = table[(table["rank"] == worst) & (table["on_device"] | table["thread_id"].isin(events["thread_id"]))]
+    steps = steps_between(own, events["time"])
     return Straggler(
         ranks=sorted(map(int, candidates.index)),
         share=min(float(candidates["share"].max()), 0.99),
-        delay=float(candidates["delay"].max()),
+        delay=delay,
         events=len(events),
         span=float(candidates["span"].max()),
-        is_occasional=bool(len(large) * _RARE < len(own) and is_phase),
         entry=rows(events.tail(1), EntryRow)[0],
         period=float(period[worst]),
-        held_up=_held_up(table, float(candidates["delay"].max()), candidates.index),
+        steps=steps,
+        is_occasional=steps > (_ACCUMULATED_IF_LONG if delay >= _LONG_S else _ACCUMULATED),
+        held_up=_held_up(table, delay, candidates.index),
         part="host" if events["by_host"].mean() >= 0.5 else "device",
     )
 
@@ -153,6 +228,8 @@ def _held_up(table: pd.DataFrame, delay: float, stragglers: pd.Index) -> list[in
 
 def _moving(table: pd.DataFrame, now: float) -> Straggler | None:
     """In jitter, the ranks arrive spread out. Here nearly all arrive together, and each time another one far later."""
+    if table.empty:
+        return None
     by_position = table.groupby("position")
     last = table.loc[by_position["own"].idxmax()].set_index("position").sort_values("time")
     pack = by_position["time"].quantile(0.75, interpolation="lower").reindex(last.index)
@@ -179,4 +256,4 @@ def _moving(table: pd.DataFrame, now: float) -> Straggler | None:
         return None
     ranks = sorted(map(int, spikes["rank"].unique()))
     (latest,) = rows(spikes.tail(1), EntryRow)
-    return Straggler(ranks, min(share, 0.99), delay, len(spikes), span, False, latest, period, moves=True)
+    return Straggler(ranks, min(share, 0.99), delay, len(spikes), span, latest, period, moves=True)

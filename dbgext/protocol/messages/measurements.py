@@ -66,7 +66,7 @@ class CountersReply(TypedDict):
 
 
 class TimeSpentParams(Params, total=False):
-    """One of the two."""
+    """With both, `places` are of the past and the rest of the watch. Older ranks then do not watch."""
 
     duration: float  # Watch for this long.
     past: float  # Use the heartbeats of this many seconds.
@@ -81,10 +81,10 @@ class ShareOfTime(_ShareOfTime, total=False):
 
 
 def share_of_time(place: Place, stood_in: Place | None, share: float) -> ShareOfTime:
-    return {**_frame(place), "share": share, "stood_in": _frame(stood_in) if stood_in else None}
+    return {**frame_at(place), "share": share, "stood_in": frame_at(stood_in) if stood_in else None}
 
 
-def _frame(place: Place) -> StackFrame:
+def frame_at(place: Place) -> StackFrame:
     file, function, line = place
     return {"file": file, "function": function, "line": line}
 
@@ -93,5 +93,25 @@ class _TimeSpentReply(TypedDict):
     places: list[ShareOfTime]
 
 
+class WatchedStack(TypedDict):
+    frames: list[int]  # Indices of the reply's `frames`, outermost first.
+    share: float  # Of the watch.
+    cpu: float  # The same, for the time that it ran.
+
+
+class _WatchedThread(TypedDict):
+    name: str
+    main: bool  # It trains.
+    stacks: list[WatchedStack]
+
+
+class WatchedThread(_WatchedThread, total=False):
+    wakes_main: int  # How often it had just run when the main thread woke from a wait on a lock.
+
+
 class TimeSpentReply(_TimeSpentReply, total=False):
     gc_share: float
+    frames: list[StackFrame]
+    threads: list[WatchedThread]
+    main_wakings: int  # From waits on a lock.
+    gil_share: float  # Of the watch, for which the watcher was due and could not run.

@@ -1,0 +1,100 @@
+"""Over a watch, the stacks of the job's threads, with the time that each spent there and the time that it ran."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from types import FrameType
+
+from dbgext.agent import frames
+from dbgext.protocol.messages.looks import Place
+from dbgext.protocol.messages.measurements import WatchedThread, frame_at
+from dbgext.protocol.messages.stacks import StackFrame
+
+_MOST_THREADS = 64
+_MOST_FRAMES = 200
+_LONG_WAIT = 2  # In samples.
+
+_Stack = tuple[int, ...]
+
+
+@dataclass
+class _Thread:
+    name: str
+    stack: _Stack = ()
+    on_lock: bool = False
+    cpu: float | None = None  # Its clock at the last sample.
+    slept: int = 0  # For how many samples it has not run.
+    wakes_main: int = 0
+    times: dict[_Stack, tuple[float, float]] = field(default_factory=dict)  # Seconds spent, and seconds run.
+
+
+class ThreadTimes:
+    """It keeps no frame, and reads a stack only if its thread has run, so that idle threads cost the job little."""
+
+    def __init__(self, main: int) -> None:
+        self.main_wakings = 0
+        self._main = main
+        self._places: dict[Place, int] = {}
+        self._threads: dict[tuple[int, str], _Thread] = {}  # An id is used again when its thread has ended.
+        self._present: list[_Thread] = []
+
+    def sample(self, seconds: float) -> None:
+        try:
+            tops = frames.job_threads()
+        except frames.NoGilError:
+            return
+        kernel_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
+        before, self._present = self._present, []
+        has_main_woken = False
+        for ident in sorted(tops, key=lambda ident: ident != self._main)[:_MOST_THREADS]:
+            name, top = tops[ident]
+            thread = self._threads.setdefault((ident, name), _Thread(name))
+            had_waited = thread.on_lock and thread.slept >= _LONG_WAIT
+            self._note(thread, top, _cpu_seconds(kernel_ids.get(ident)), seconds)
+            self._present.append(thread)
+            has_main_woken |= ident == self._main and had_waited and not thread.slept
+        if has_main_woken:
+            self.main_wakings += 1
+            present = set(map(id, self._present))
+            for thread in before:
+                thread.wakes_main += thread.slept < _LONG_WAIT or id(thread) not in present
+
+    def _note(self, thread: _Thread, top: FrameType, cpu: float | None, seconds: float) -> None:
+        ran = 0.0 if cpu is None or thread.cpu is None else max(cpu - thread.cpu, 0.0)
+        if cpu is None or cpu != thread.cpu:
+            places = [frames.place_of(*each) for each in frames.stack_of(top)]
+            if len(places) > _MOST_FRAMES:
+                del places[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2]
+            thread.stack = tuple(self._places.setdefault(place, len(self._places)) for place in places)
+            thread.on_lock = top.f_code.co_filename == threading.__file__
+            thread.slept = 0
+        else:
+            thread.slept += 1
+        thread.cpu = cpu
+        spent, run = thread.times.get(thread.stack, (0.0, 0.0))
+        thread.times[thread.stack] = spent + seconds, run + ran
+
+    def frames(self) -> list[StackFrame]:
+        return list(map(frame_at, self._places))
+
+    def describe(self, seconds: float) -> list[WatchedThread]:
+        return [
+            {
+                "name": thread.name,
+                "main": ident == self._main,
+                "wakes_main": thread.wakes_main,
+                "stacks": [
+                    {"frames": list(stack), "share": spent / seconds, "cpu": run / seconds}
+                    for stack, (spent, run) in thread.times.items()
+                ],
+            }
+            for (ident, _), thread in self._threads.items()
+        ]
+
+
+def _cpu_seconds(kernel_id: int | None) -> float | None:
+    """By Linux's clock for that id. `pthread_getcpuclockid` would read freed memory if the thread has just ended."""
+    try:
+        return time.clock_gettime(~kernel_id << 3 | 6) if kernel_id else None
+    except OSError:
+        return None
