@@ -1,5 +1,6 @@
 """Over a watch, the stacks of the job's threads, with the time that each spent there and the time that it ran."""
 
+import os
 import threading
 import time
 from dataclasses import dataclass, field
@@ -17,14 +18,14 @@ _LONG_WAIT = 2  # In samples.
 _Stack = tuple[int, ...]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Thread:
     name: str
     stack: _Stack = ()
-    on_lock: bool = False
+    line: int = -1  # The user's, as an index of the frames.
     cpu: float | None = None  # Its clock at the last sample.
     slept: int = 0  # For how many samples it has not run.
-    wakes_main: int = 0
+    wakes_main: list[int] = field(default_factory=list)
     times: dict[_Stack, tuple[float, float]] = field(default_factory=dict)  # Seconds spent, and seconds run.
 
 
@@ -32,7 +33,6 @@ class ThreadTimes:
     """It keeps no frame, and reads a stack only if its thread has run, so that idle threads cost the job little."""
 
     def __init__(self, main: int) -> None:
-        self.main_wakings = 0
         self._main = main
         self._places: dict[Place, int] = {}
         self._threads: dict[tuple[int, str], _Thread] = {}  # An id is used again when its thread has ended.
@@ -44,29 +44,30 @@ class ThreadTimes:
         except frames.NoGilError:
             return
         kernel_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
+        kernel_ids[frames.main_thread_id()] = os.getpid()  # After a fork, `threading` still has the parent's.
         before, self._present = self._present, []
-        has_main_woken = False
+        woken_from = None
         for ident in sorted(tops, key=lambda ident: ident != self._main)[:_MOST_THREADS]:
             name, top = tops[ident]
             thread = self._threads.setdefault((ident, name), _Thread(name))
-            had_waited = thread.on_lock and thread.slept >= _LONG_WAIT
+            waited_at = thread.line if thread.slept >= _LONG_WAIT else None
             self._note(thread, top, _cpu_seconds(kernel_ids.get(ident)), seconds)
             self._present.append(thread)
-            has_main_woken |= ident == self._main and had_waited and not thread.slept
-        if has_main_woken:
-            self.main_wakings += 1
-            present = set(map(id, self._present))
+            if ident == self._main and not thread.slept:
+                woken_from = waited_at
+        if woken_from is not None:
             for thread in before:
-                thread.wakes_main += thread.slept < _LONG_WAIT or id(thread) not in present
+                if thread.slept < _LONG_WAIT or thread not in self._present:
+                    thread.wakes_main.append(woken_from)
 
     def _note(self, thread: _Thread, top: FrameType, cpu: float | None, seconds: float) -> None:
         ran = 0.0 if cpu is None or thread.cpu is None else max(cpu - thread.cpu, 0.0)
         if cpu is None or cpu != thread.cpu:
-            places = [frames.place_of(*each) for each in frames.stack_of(top)]
-            if len(places) > _MOST_FRAMES:
-                del places[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2]
-            thread.stack = tuple(self._places.setdefault(place, len(self._places)) for place in places)
-            thread.on_lock = top.f_code.co_filename == threading.__file__
+            stack = frames.stack_of(top)
+            if len(stack) > _MOST_FRAMES:
+                del stack[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2]
+            thread.stack = tuple(self._places.setdefault(frames.place_of(*each), len(self._places)) for each in stack)
+            thread.line = thread.stack[frames.own_index(stack)] if stack else -1
             thread.slept = 0
         else:
             thread.slept += 1

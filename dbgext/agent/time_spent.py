@@ -46,7 +46,6 @@ def watch(params: TimeSpentParams) -> TimeSpentReply:
         "gc_share": sum(b - a for a, b in zip(collections[::2], collections[1::2], strict=False)) / (last - began),
         "frames": threads.frames(),
         "threads": threads.describe(last - began),
-        "main_wakings": threads.main_wakings,
         "gil_share": overdue / (last - began),
     }
 

@@ -66,7 +66,7 @@ def find_and_watch(
     causes = find_causes(spent, straggler.ranks, straggler.share)
     if causes and not straggler.is_at_each_step and all(cause.is_periodic for cause in causes):
         return replace(straggler, is_occasional=True), spent
-    parents = [cause.rank for cause in causes if cause.awaits_child]
+    parents = [cause.rank for cause in causes if cause.may_await_child]
     return straggler, _with_children(ask, spent, parents[:_MOST_SEARCHED], _peers(look, straggler)[:1])
 
 

@@ -63,7 +63,9 @@ class WatchedRow(NamedTuple):
     stack: Stack
     share: float  # Of the time.
     cpu: float  # The same, for the time that it ran.
-    wakes_main: float  # The share of the main thread's waits on a lock that ended as this thread ran, or NaN.
+    wakes_main: (
+        Stack  # Each time that the thread had just run when the main one woke, the line at which that had slept.
+    )
     gil_share: float  # Of the rank: the time for which one more thread would have waited to run.
 
 
@@ -72,10 +74,10 @@ def watched_rows(replies: Replies[TimeSpentReply]) -> list[WatchedRow]:
     rows = []
     for answer in replies.answers:
         frames = dict(enumerate(map(_frame, answer.body.get("frames", []))))
-        wakings, gil_share = answer.body.get("main_wakings"), answer.body.get("gil_share", 0.0)
+        gil_share = answer.body.get("gil_share", 0.0)
         for thread in answer.body.get("threads", []):
             whose = answer.rank, thread["name"], thread["main"]
-            wakes_main = thread.get("wakes_main", 0) / wakings if wakings else math.nan
+            wakes_main = tuple(frames[index] for index in thread["wakes_main"] if index in frames)
             for each in thread["stacks"]:
                 if stack := tuple(frames[index] for index in each["frames"] if index in frames):
                     rows.append(WatchedRow(*whose, stack, each["share"], each["cpu"], wakes_main, gil_share))

@@ -4,7 +4,8 @@ import pandas as pd
 
 from dbgext.analysis.explain.findings import Finding, place
 from dbgext.analysis.phases import locate, quote
-from dbgext.analysis.speed.causes import COMPILING, Cause, Helper, TimeSpent, find_causes
+from dbgext.analysis.speed.causes import COMPILING, Cause, TimeSpent, find_causes
+from dbgext.analysis.speed.helpers import Helper
 from dbgext.analysis.speed.hot_lines import MIN_EXCESS, HotLine, hot_lines
 from dbgext.analysis.speed.stragglers import Straggler
 from dbgext.protocol.places import Frame
@@ -89,8 +90,8 @@ def _advice(cause: Cause, straggler: Straggler) -> tuple[str, str]:
             "compile with dynamic shapes (`dynamic=True`), or pad the inputs to a few sizes."
         )
         return remedy, "TORCH_LOGS=recompiles, in the job's environment"
-    if cause.awaits_child:
-        return "It waits for another process, which was not seen at work.", f"{stacks} --children"
+    if cause.may_await_child:
+        return "It waits for a worker, but none was seen at work. Their stacks would show more.", f"{stacks} --children"
     if straggler.stage:
         return "If that work belongs there, split the stages so that each has about as much.", "%dist_profile"
     remedy = "Whether it has more to do there, or does the same more slowly, is not known. A profile would decide."

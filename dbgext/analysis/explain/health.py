@@ -11,7 +11,7 @@ from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.analysis.hangs.pace import FLOOR_S
 from dbgext.analysis.phases import locate, quote
 from dbgext.analysis.speed.causes import TimeSpent
-from dbgext.analysis.speed.stragglers import Straggler, is_lag_measured
+from dbgext.analysis.speed.stragglers import Straggler, has_laggard, is_lag_measured
 from dbgext.protocol.places import own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
@@ -75,10 +75,10 @@ def _local_work(look: Look, idle: float) -> str:
     return f"no rank has communicated for {duration(idle)}, but none is waiting for another.{at}"
 
 
-def _moving(look: Look, unseen: list[int], has_laggard: bool) -> str:
+def _moving(look: Look, unseen: list[int], has_note: bool) -> str:
     if unseen:
         return "the job moves."
-    is_even = is_lag_measured(look) and not has_laggard
+    is_even = not has_note and is_lag_measured(look) and not has_laggard(look)
     return f"all {len(look.rank):,} ranks move{', and none holds up the others' if is_even else ''}."
 
 

@@ -5,6 +5,7 @@ says nothing. The slow stage is the one that works far longer than the others, s
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,8 @@ _MOSTLY = 0.75
 _MIN_SLICES = 3
 _MOST_SLICES = 24
 _STEPS_IN_A_SLICE = 4  # What repeats may be only a microbatch.
+_MICROBATCHES = 16  # At most, in a step that a collective ends.
+_MICROBATCHES_TO_A_BARRIER = 8  # That may be a checkpoint's.
 _LONG_SLICE_S = 1.0
 _SHORTEST_SLICE_S: dict[Basis, float] = {"host": 0.1, "issue": 0.1, "device": 0.3}  # The watchdog sees ends late.
 _WINDOW_S = 30.0
@@ -54,8 +57,12 @@ class SlowStage:
 
 
 def find_slow_stage(waiting: Waiting) -> SlowStage | None:
-    """Over the longest run of recent steps in which the same ranks stand out."""
-    edges, period = _slices(waiting)
+    found = (_slow_stage(waiting, *_slices(ends, waiting.basis)) for ends in _ends_of_steps(waiting))
+    return next(filter(None, found), None)
+
+
+def _slow_stage(waiting: Waiting, edges: Floats, period: float) -> SlowStage | None:
+    """Over the longest run of recent slices in which the same ranks stand out."""
     if len(edges) <= _MIN_SLICES or waiting.end - edges[-1] > 3 * period + 0.5:
         return None
     lengths = np.diff(edges)[:, None]
@@ -99,21 +106,31 @@ def _has_link(members: tuple[int, ...], links: pd.DataFrame) -> bool:
     return bool((links["rank"].isin(members) & links["peer"].isin([*members, -1])).any())
 
 
-def _slices(waiting: Waiting) -> tuple[Floats, float]:
-    """Times with whole steps between them, so that no stage gains by the pipeline's filling. And one step's length."""
+def _ends_of_steps(waiting: Waiting) -> Iterator[Floats]:
+    """The latest first: by the order of one rank's transfers, then by its collectives if that was of microbatches."""
     transfers = waiting.transfers[waiting.transfers["time"].between(waiting.start, waiting.end)]
     if transfers.empty:
-        return np.empty(0), 0.0
+        return
     own = transfers[transfers["rank"] == transfers["rank"].mode().iloc[0]]
     length, covered = cycle(own)
     if covered < len(own) / 2:  # No order shows, so only long slices are fair.
         length, covered = max(len(own) // (_MIN_SLICES + 1), 1), len(own)
-    ends = np.sort(own["time"].to_numpy())[::-1][:covered:length]
+    times = np.sort(own["time"].to_numpy())
+    yield times[::-1][:covered:length]
+    firsts = np.flatnonzero(own["after"].notna() & ~own["after"].isin(["send", "recv"]))[::-1]
+    if len(firsts) > _MIN_SLICES:
+        most = _MICROBATCHES_TO_A_BARRIER if own["after"].iloc[firsts[0]] == "barrier" else _MICROBATCHES
+        if length < np.median(-np.diff(firsts)) <= most * length:
+            yield times[firsts]
+
+
+def _slices(ends: Floats, basis: Basis) -> tuple[Floats, float]:
+    """Times with whole steps between them, so that no stage gains by the pipeline's filling. And one step's length."""
     if len(ends) <= _MIN_SLICES:
         return np.empty(0), 0.0
     period = _pace(ends)
     steps = min(len(ends) // (_MIN_SLICES + 2), _STEPS_IN_A_SLICE, int(_LONG_SLICE_S / period))
-    steps = max(steps, math.ceil(_SHORTEST_SLICE_S[waiting.basis] / period))
+    steps = max(steps, math.ceil(_SHORTEST_SLICE_S[basis] / period))
     edges = ends[::steps][: _MOST_SLICES + 1]
     recent = max(int((edges >= edges[0] - _WINDOW_S).sum()), _MIN_SLICES + 2)
     return np.unique(edges[:recent]), period

@@ -7,8 +7,18 @@ from dbgext.protocol.places import Stack, is_in_torch
 from dbgext.tables.arrays import Floats
 
 _SHORTEST_STEP_S = 0.02  # Calls in quicker succession are a burst within one, as over a model's gradients.
+_WORK_S = 0.01  # A shorter gap between two calls may be only the first one's own time.
+_ALIKE_IN_A_LOOP = 4  # So many calls with no work between them count as a step,
+_AMONG_OTHERS_IN_A_LOOP = 16  # or so many, if the line goes through tensors of several sizes.
 _RECURS = 0.75  # For each delay. A rarer call belongs to start-up, or to the odd batch.
 _MODEL = ("torch.nn.modules.module", "torch.autograd")
+
+
+def occasions(delays: pd.DataFrame) -> pd.Series:
+    """The times of a rank's delays, where those in a row count once, as an evaluation and then a checkpoint."""
+    between = delays["time"].diff() - delays["own"]
+    usual = between.quantile(0.75, interpolation="higher")
+    return delays["time"][~(between < usual / 3)] if usual >= 3 * _SHORTEST_STEP_S else delays["time"]
 
 
 def steps_between(collectives: pd.DataFrame, delays: pd.Series) -> float:
@@ -17,7 +27,7 @@ def steps_between(collectives: pd.DataFrame, delays: pd.Series) -> float:
     A step makes each of its calls at least once, so the rarest call of a kind counts the steps, and buckets and layers
     do not. But a checkpoint has calls of its own, which are rarer still: those of the model count if there are any.
     """
-    table = collectives[(collectives["time"] > delays.iloc[0]) & (collectives["time"] <= delays.iloc[-1])]
+    table = _between(collectives, delays)
     if (table["op"] != "barrier").any():
         table = table[table["op"] != "barrier"]
     table = table.assign(site=table["stack"].map(id))
@@ -29,8 +39,26 @@ def steps_between(collectives: pd.DataFrame, delays: pd.Series) -> float:
             continue
         if _is_of_model(calls["stack"].iloc[0]):
             of_model.append(count)
+        else:
+            count = min(count, max(_runs(calls) / (len(delays) - 1), 1.0))
         by_group[group] = max(by_group.get(group, 0.0), count)
     return min(of_model or by_group.values(), default=1.0)
+
+
+def ends_in_a_barrier(collectives: pd.DataFrame, delays: pd.Series) -> bool:
+    """Whether one barrier lies between each two delays, and the rank is late to a call that it makes many times.
+
+    After a checkpoint it would be late to the barrier itself, or to a call as rare.
+    """
+    table = _between(collectives, delays)
+    sites = table["stack"].map(id).astype(str) + table["op"]
+    repeats = sites.map(sites.value_counts())[table["time"].isin(delays)]
+    count = len(delays) - 1
+    return bool((table["op"] == "barrier").sum() == count and (repeats > 2 * count).all())
+
+
+def _between(collectives: pd.DataFrame, delays: pd.Series) -> pd.DataFrame:
+    return collectives[collectives["time"].between(delays.iloc[0], delays.iloc[-1], inclusive="right")]
 
 
 def _repeats(calls: pd.DataFrame, delays: int) -> float:
@@ -39,6 +67,14 @@ def _repeats(calls: pd.DataFrame, delays: int) -> float:
     recurring = [count for count in counts if count >= _RECURS]
     is_steady = sum(recurring) >= 0.9 * sum(counts)
     return min(recurring) if is_steady else _bursts(calls["time"].to_numpy()) / delays
+
+
+def _runs(calls: pd.DataFrame) -> float:
+    """A loop over a model's gradients calls again and again with no work between. So may a job with tiny steps."""
+    gaps, sizes = calls["time"].diff(), calls["size"].nunique()
+    if sizes == 1:
+        return max((gaps >= _WORK_S).sum() + 1.0, len(calls) / _ALIKE_IN_A_LOOP)
+    return max((gaps >= _SHORTEST_STEP_S).sum() + 1.0, len(calls) / sizes / _AMONG_OTHERS_IN_A_LOOP)
 
 
 def _bursts(times: Floats) -> int:

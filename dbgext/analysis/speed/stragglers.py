@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
 from dbgext.analysis.speed.arrivals import arrivals
 from dbgext.analysis.speed.hot_lines import hot_lines
 from dbgext.analysis.speed.stages import UNEVEN, SlowStage, find_slow_stage, groups_across_stages, seems_uneven
-from dbgext.analysis.speed.steps import steps_between
+from dbgext.analysis.speed.steps import ends_in_a_barrier, occasions, steps_between
 from dbgext.analysis.speed.waiting import read_waiting
 from dbgext.analysis.stances import may_synchronise, synchronises
 from dbgext.protocol.places import Frame
@@ -29,6 +30,8 @@ _LONG_S = 1.0  # and as long as this.
 _SPIKE_S = 0.04
 _MIN_SPIKES = 8
 _MIN_SPIKE_SHARE = 0.2
+
+_known_delays: WeakKeyDictionary[Look, pd.DataFrame] = WeakKeyDictionary()
 
 
 @dataclass
@@ -80,21 +83,33 @@ def find_straggler(look: Look) -> Straggler | None:
 
 def may_show_in_more(look: Look) -> bool:
     """Whether one rank stands out in what is known, so that more steps could show it to be a straggler."""
-    if (waiting := read_waiting(look)) and seems_uneven(waiting):
-        return True
+    waiting = read_waiting(look)
+    return bool(waiting and seems_uneven(waiting)) or _delays_of_laggard(look) > 0
+
+
+def has_laggard(look: Look) -> bool:
+    """One that has held up the others more than once, if too seldom so far to be a straggler."""
+    return _delays_of_laggard(look) > 1
+
+
+def _delays_of_laggard(look: Look) -> int:
+    """The number of long delays of the rank that has caused most of them, if they weigh."""
     table = _delays(look)
-    late = table[table["own"] >= _NOTICEABLE_S]
+    late = table[table["own"] >= max(table["own"].max() / _DOMINANCE, _NOTICEABLE_S)]
     lost = late.groupby("rank")["own"].sum()
-    return bool(
-        lost.max() >= max(_MIN_SHARE * (table["time"].max() - table["time"].min()), _DOMINANCE * lost.sum() / 4)
-    )
+    weighs = lost.max() >= _MIN_SHARE * (table["time"].max() - table["time"].min())
+    is_alone = lost.max() >= _DOMINANCE * (lost.sum() - lost.max())
+    return int((late["rank"] == lost.idxmax()).sum()) if weighs and is_alone else 0
 
 
 def _delays(look: Look) -> pd.DataFrame:
     """A delay that the clocks' error could explain is none."""
-    table = recent_arrivals(look)
-    errors = look.ranks.groupby("rank")["clock_error"].max()
-    return table.assign(own=table["own"].where(table["own"] > table["rank"].map(errors) + errors.median(), 0.0))
+    if look not in _known_delays:
+        table = recent_arrivals(look)
+        errors = look.ranks.groupby("rank")["clock_error"].max()
+        is_real = table["own"] > table["rank"].map(errors) + errors.median()
+        _known_delays[look] = table.assign(own=table["own"].where(is_real, 0.0))
+    return _known_delays[look]
 
 
 def _of_pipeline(look: Look) -> Straggler | None:
@@ -174,13 +189,15 @@ def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
         return _late_by(late, table, now)
     # Checkpoints must not hide a rank that is late at each step as well.
     pauses = late.index[is_long & late["rank"].isin(by_long.ranks)]
-    by_rest = _late_by(late.drop(pauses), table.drop(pauses), now)
+    by_rest = _late_by(late.drop(pauses), table.drop(pauses), now - by_long.delay)
     return by_rest if by_rest and not by_rest.is_occasional else by_long
 
 
 def _late_by(late: pd.DataFrame, table: pd.DataFrame, now: float) -> Straggler | None:
     if late.empty:
         return None
+    # Two long delays and two of jitter are not four of a middling length.
+    late = late[late["own"] >= late.groupby("rank")["own"].transform("median") / _DOMINANCE]
     by_rank = late.groupby("rank")
     period = by_rank["time"].diff().groupby(late["rank"]).median()
     stats = by_rank.agg(events=("own", "size"), delay=("own", "median"), first=("time", "min"), last=("time", "max"))
@@ -198,14 +215,17 @@ def _late_by(late: pd.DataFrame, table: pd.DataFrame, now: float) -> Straggler |
     worst = int(candidates["share"].idxmax())
 
     # Jitter makes every rank late in turn. A straggler is late when the others never are.
-    since = table[(table["own"] >= _NOTICEABLE_S) & (table["time"] > stats.at[worst, "first"])]
+    noticeable = table[table["own"] >= _NOTICEABLE_S]
+    since = noticeable[noticeable["time"] > noticeable.loc[noticeable["rank"] == worst, "time"].min()]
     lost = since.groupby("rank")["own"].sum().reindex(table["rank"].unique(), fill_value=0.0)
     others = lost.drop(candidates.index)
     if len(others) < len(candidates) or lost[candidates.index].min() < _DOMINANCE * others.quantile(0.75):
         return None
     events, delay = late[late["rank"] == worst].sort_values("time"), float(candidates["delay"].max())
     own = table[(table["rank"] == worst) & (table["on_device"] | table["thread_id"].isin(events["thread_id"]))]
-    steps = steps_between(own, events["time"])
+    times = occasions(events)
+    is_step_marked = delay < _LONG_S and ends_in_a_barrier(own, times)
+    steps = 1.0 if is_step_marked else steps_between(own, times)
     return Straggler(
         ranks=sorted(map(int, candidates.index)),
         share=min(float(candidates["share"].max()), 0.99),

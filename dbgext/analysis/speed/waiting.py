@@ -19,7 +19,7 @@ _LINK = ["group", "sender", "receiver"]
 @dataclass(frozen=True, eq=False)
 class Waiting:
     basis: Basis
-    transfers: pd.DataFrame  # Each with the `time` at which it happened. All times are on one clock.
+    transfers: pd.DataFrame  # Each with its `time`, and the op that it comes `after`. All times are on one clock.
     waits: pd.DataFrame  # `rank`, `start`, `end`, and `may_overlap` if the rank may have worked meanwhile.
     ranks: list[int]  # Those whose waits are all known,
     start: float  # from here
@@ -43,6 +43,7 @@ def read_waiting(look: Look) -> Waiting | None:
     is_own = _is_of_training(look, entries)
     ranks = _measurable(look, entries, is_own)
     entries = entries[is_own & entries["created"].notna()]
+    entries = entries.assign(after=entries.groupby("rank")["op"].shift())
     transfers = entries[entries["is_transfer"] & entries["rank"].isin(ranks)]
     if len(ranks) < 2 or transfers.empty:
         return None

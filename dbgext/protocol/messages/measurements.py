@@ -99,19 +99,15 @@ class WatchedStack(TypedDict):
     cpu: float  # The same, for the time that it ran.
 
 
-class _WatchedThread(TypedDict):
+class WatchedThread(TypedDict):
     name: str
     main: bool  # It trains.
     stacks: list[WatchedStack]
-
-
-class WatchedThread(_WatchedThread, total=False):
-    wakes_main: int  # How often it had just run when the main thread woke from a wait on a lock.
+    wakes_main: list[int]  # Each time that it had just run when the main thread woke, the line at which that had slept.
 
 
 class TimeSpentReply(_TimeSpentReply, total=False):
     gc_share: float
     frames: list[StackFrame]
     threads: list[WatchedThread]
-    main_wakings: int  # From waits on a lock.
     gil_share: float  # Of the watch, for which the watcher was due and could not run.
