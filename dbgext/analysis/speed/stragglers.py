@@ -161,10 +161,10 @@ def borne_out(straggler: Straggler, work: pd.DataFrame | None, watched: list[int
 
 def _stage_borne_out(straggler: Straggler, stage: SlowStage, work: pd.DataFrame | None) -> Straggler | None:
     """Stages run different lines, so their whole work is compared."""
-    hosts = {} if work is None else work[work["file"] != ""].groupby("rank")["share"].sum().to_dict()
-    shares = {rank: float(hosts.get(rank, 0.0)) for rank in stage.work if rank in hosts or rank in stage.ranks[:1]}
+    hosts = {} if work is None else work["share"].where(work["file"] != "", 0.0).groupby(work["rank"]).sum().to_dict()
+    shares = {rank: float(hosts[rank]) for rank in stage.work if rank in hosts}
     of_hosts = replace(stage, ranks=[rank for rank in stage.ranks if rank in shares], work=shares)
-    extra = of_hosts.own - of_hosts.usual if of_hosts.others else 0.0
+    extra = of_hosts.own - of_hosts.usual if of_hosts.ranks and of_hosts.others else 0.0
     is_host_slow = extra >= max(straggler.share / 3, _MIN_SHARE) and of_hosts.own >= UNEVEN * of_hosts.usual
     if stage.basis == "device":
         return straggler if is_host_slow else replace(straggler, part="device")
