@@ -104,6 +104,11 @@ def test_checkpoints_do_not_hide_that_the_same_rank_is_late_at_each_step():
     assert verdict == Slow([0])
 
 
+def test_a_rank_that_is_a_little_late_at_most_steps_and_far_later_at_some_is_slow():
+    verdict = verdict_on(3, lambda rank, n: [0.12, (0.014 + 0.3 * (n % 10 == 0)) * (rank == 0), REDUCE])
+    assert verdict == Slow([0])
+
+
 def helper_among(*threads, line="batch = batches.get()", gil_share=0.0):
     """Rank 0 spends most of its time at `line`. Each thread is a rank, a name, a share of a core and its wakings."""
     slow, usual = Frame("train", SCRIPT, 5, line), Frame("train", SCRIPT, 6, "dist.barrier()")

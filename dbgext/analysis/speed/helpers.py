@@ -18,6 +18,7 @@ _FOR_PROCESSES = ("/multiprocessing/", "/concurrent/futures/", "/subprocess.py")
 _POOLS = ("/multiprocessing/pool.py", "/concurrent/futures/process.py")
 _BUSY = 0.25  # Of a core, beyond what the peers' other threads use.
 _CONTENDED = 0.15  # Of the time, that a thread waits to run, beyond what it does on the peers.
+_PROLONGED = 1.5  # A wait for the GIL makes any line somewhat longer.
 _IN_STEP = 0.6  # Of the training thread's wakings.
 _WORKING = 0.15  # Of a helper's time, beyond what the peers' helpers spend on that line.
 
@@ -110,7 +111,8 @@ def rival(stacks: list[WatchedRow], rank: int, peers: set[int], line: HotLine, l
     row = max((row for row in own if _line_of(row) == frame), key=lambda row: row.cpu)
     # A line that sleeps or computes for about as long as the others lose needs no rival to explain it.
     ran = sum(each.cpu for each in stacks if each.rank == rank and each.main and own_frame(each.stack) == line.frame)
-    is_own_doing = line.excess >= lost / 2 and ("sleep" in called_on(line.frame) or ran >= line.share / 4)
+    is_long = line.excess >= max(lost / 2, _CONTENDED) and line.share >= _PROLONGED * line.usual
+    is_own_doing = is_long and ("sleep" in called_on(line.frame) or ran >= line.share / 4)
     holds_gil = row.gil_share - min(each.gil_share for each in of_peers) >= _CONTENDED and not is_own_doing
     if not holds_gil and cpu - usual < _BUSY:
         return None

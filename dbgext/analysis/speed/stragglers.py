@@ -23,7 +23,8 @@ _MIN_SPAN_S = 1.0
 _WINDOW_S = 30.0
 _WINDOW_POSITIONS = 24
 _DOMINANCE = 3.0
-_EACH_STEP = 1.5
+_EACH_STEP = 1.5  # Steps from one delay to the next, as are the three below.
+_MOST_STEPS = 2.5
 _ACCUMULATED = 8.5  # Up to eight passes may be one step of the optimizer. What is rarer may be a checkpoint,
 _ACCUMULATED_IF_LONG = 4.5  # and so may a delay that is rarer than this,
 _LONG_S = 1.0  # and as long as this.
@@ -183,17 +184,35 @@ def _fixed(table: pd.DataFrame, now: float) -> Straggler | None:
     longest = late.sort_values("own").groupby("rank").tail(_MIN_EVENTS).groupby("rank")["own"].min()
     is_long = late["own"] >= late["rank"].map(longest) / _DOMINANCE
     by_long = _late_by(late[is_long], table, now)
-    if is_long.all() or (by_long and not by_long.is_occasional):
+    if is_long.all() or (by_long and by_long.is_at_each_step):
         return by_long
     if by_long is None:
-        return _late_by(late, table, now)
-    # Checkpoints must not hide a rank that is late at each step as well.
-    pauses = late.index[is_long & late["rank"].isin(by_long.ranks)]
-    by_rest = _late_by(late.drop(pauses), table.drop(pauses), now - by_long.delay)
-    return by_rest if by_rest and not by_rest.is_occasional else by_long
+        by_rest = _late_by(late, table, now)
+    else:  # Checkpoints must not hide a rank that is late at each step as well.
+        pauses = late.index[is_long & late["rank"].isin(by_long.ranks)]
+        by_rest = _late_by(late.drop(pauses), table.drop(pauses), now - by_long.delay)
+    found = [by_rest] if by_long is None or by_long.is_occasional else []
+    found += [_unevenly_late(late, longest, table, now), by_long]
+    return next((each for each in found if each and not each.is_occasional), by_long or by_rest)
 
 
-def _late_by(late: pd.DataFrame, table: pd.DataFrame, now: float) -> Straggler | None:
+def _unevenly_late(late: pd.DataFrame, longest: pd.Series, table: pd.DataFrame, now: float) -> Straggler | None:
+    """A little late at most steps and far later at some, as a thread is that competes for the GIL.
+
+    The usual delays must single the rank out by themselves. Then the long ones count too, up to the third longest.
+    """
+    usual = late["own"].clip(upper=_DOMINANCE * late.groupby("rank")["own"].transform("median"))
+    tamed = table.assign(own=usual.reindex(table.index, fill_value=0.0))
+    found = _late_by(tamed.loc[late.index], tamed, now, _MIN_SHARE / _DOMINANCE)
+    if found is None or found.steps > _MOST_STEPS:
+        return None
+    lost = late["own"].clip(upper=late["rank"].map(longest)).groupby(late["rank"]).sum()[found.ranks]
+    ranks = [rank for rank in found.ranks if lost[rank] >= _MIN_SHARE * found.span]
+    share, delay = min(lost.max() / found.span, 0.99), lost.max() / found.events
+    return replace(found, ranks=ranks, share=share, delay=delay) if ranks else None
+
+
+def _late_by(late: pd.DataFrame, table: pd.DataFrame, now: float, min_share: float = _MIN_SHARE) -> Straggler | None:
     if late.empty:
         return None
     # Two long delays and two of jitter are not four of a middling length.
@@ -208,7 +227,7 @@ def _late_by(late: pd.DataFrame, table: pd.DataFrame, now: float) -> Straggler |
     is_steady = (
         (stats["events"] >= _MIN_EVENTS) & (stats["span"] >= _MIN_SPAN_S) & (now - stats["last"] <= 3 * period + 0.5)
     )
-    candidates = stats[is_steady & (stats["share"] >= _MIN_SHARE)]
+    candidates = stats[is_steady & (stats["share"] >= min_share)]
     if candidates.empty:
         return None
     candidates = candidates[candidates["share"] >= candidates["share"].max() / _DOMINANCE]
