@@ -19,6 +19,7 @@ from dbgext.tables.rows import EntryRow, rows
 _NOTICEABLE_S = 0.01
 _MIN_SHARE = 0.15
 _MIN_EVENTS = 3
+_MIN_UNEVEN_EVENTS = 12  # Jitter beside a checkpoint can make fewer.
 _MIN_SPAN_S = 1.0
 _WINDOW_S = 30.0
 _WINDOW_POSITIONS = 24
@@ -204,7 +205,7 @@ def _unevenly_late(late: pd.DataFrame, longest: pd.Series, table: pd.DataFrame, 
     usual = late["own"].clip(upper=_DOMINANCE * late.groupby("rank")["own"].transform("median"))
     tamed = table.assign(own=usual.reindex(table.index, fill_value=0.0))
     found = _late_by(tamed.loc[late.index], tamed, now, _MIN_SHARE / _DOMINANCE)
-    if found is None or found.steps > _MOST_STEPS:
+    if found is None or found.steps > _MOST_STEPS or found.events < _MIN_UNEVEN_EVENTS:
         return None
     lost = late["own"].clip(upper=late["rank"].map(longest)).groupby(late["rank"]).sum()[found.ranks]
     ranks = [rank for rank in found.ranks if lost[rank] >= _MIN_SHARE * found.span]
