@@ -54,6 +54,36 @@ def time_spent_table(replies: Replies[TimeSpentReply]) -> pd.DataFrame:
     return table.astype({"rank": int, "share": float})
 
 
+class WatchedRow(NamedTuple):
+    """One stack of one thread, over a watch."""
+
+    rank: int
+    thread: str
+    main: bool
+    stack: Stack
+    share: float  # Of the time.
+    cpu: float  # The same, for the time that it ran.
+    wakes_main: (
+        Stack  # Each time that the thread had just run when the main one woke, the line at which that had slept.
+    )
+    gil_share: float  # Of the rank: the time for which one more thread would have waited to run.
+
+
+def watched_rows(replies: Replies[TimeSpentReply]) -> list[WatchedRow]:
+    """Empty for older ranks."""
+    rows = []
+    for answer in replies.answers:
+        frames = dict(enumerate(map(_frame, answer.body.get("frames", []))))
+        gil_share = answer.body.get("gil_share", 0.0)
+        for thread in answer.body.get("threads", []):
+            whose = answer.rank, thread["name"], thread["main"]
+            wakes_main = tuple(frames[index] for index in thread["wakes_main"] if index in frames)
+            for each in thread["stacks"]:
+                if stack := tuple(frames[index] for index in each["frames"] if index in frames):
+                    rows.append(WatchedRow(*whose, stack, each["share"], each["cpu"], wakes_main, gil_share))
+    return rows
+
+
 class CounterRow(NamedTuple):
     rank: int
     counter: str
