@@ -6,6 +6,7 @@ from dbgext.analysis.differences import alignment
 from dbgext.analysis.explain.activity import activity
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
 from dbgext.analysis.explain.judgement import Judgement
+from dbgext.analysis.explain.outside import local_phase
 from dbgext.analysis.explain.slowness import explain_straggler, now_and_then
 from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.analysis.hangs.pace import FLOOR_S
@@ -43,7 +44,8 @@ def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, s
         if not straggler.is_occasional:
             return Judgement("slow", f"SLOW: {finding.summary}.", [finding, *notes])
         notes.append(replace(finding, cause=None, culprits=[], where=[]))
-    summary = _excused_wait(assessment) or _local_work(look, idle) or _moving(look, unseen, bool(straggler))
+    waiting = _excused_wait(assessment) or local_phase(assessment.graph)
+    summary = waiting or _local_work(look, idle) or _moving(look, unseen, bool(straggler))
     summary += f" {now_and_then(straggler)}" if straggler else ""
     return Judgement("healthy", f"HEALTHY: {summary}{_what_is_not_measured(look)}", notes)
 

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import groupby
 
 from dbgext.analysis.hangs.facts import Facts, Strength
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.tables.calls import OTHER_END
 from dbgext.tables.rows import EntryRow, TransferCountRow, rows
+
+_BLOCKS_COMPARED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,25 +51,22 @@ def find_shortfalls(facts: Facts, operations: list[Operation]) -> list[Shortfall
 
 
 def broke_its_pattern(facts: Facts, shortfall: Shortfall) -> bool:
-    """Of two stages that wait for each other, whether the short one alone has cut its microbatches differently.
+    """Of two stages that wait for each other, whether the short one alone has changed its number of microbatches.
 
-    Where single transfers go back and forth, one that is left out looks like two in the wrong order.
+    Only where they go in equal blocks. Where they interleave, one that is left out looks like two in the wrong order.
     """
-    waiting, short = (_pattern(facts, *ends) for ends in (shortfall.ends, shortfall.ends[::-1]))
-    has_microbatches = any("ss" in earlier or "rr" in earlier for earlier in (waiting[:-2], short[:-2]))
-    return has_microbatches and 2 * _length_of_precedent(short) < _length_of_precedent(waiting)
+    waiting, short = (_blocks(facts, *ends) for ends in (shortfall.ends, shortfall.ends[::-1]))
+    usual = set(waiting[-_BLOCKS_COMPARED - 1 : -1])
+    if len(waiting) <= _BLOCKS_COMPARED or len(usual) > 1 or usual == {1} or len(short) < 2:
+        return False
+    return waiting[-1] <= min(usual) and (short[-2] != min(usual) or short[-1] > min(usual))
 
 
-def _pattern(facts: Facts, rank: int, peer: int) -> str:
-    """A letter for each send and receive."""
+def _blocks(facts: Facts, rank: int, peer: int) -> list[int]:
+    """The lengths of its runs of sends and of receives, with what is pending."""
     entries = facts.look.entries
-    own = entries[(entries["rank"] == rank) & (entries["peer"] == peer)]
-    return "".join(op[0] for op in own.sort_values("created", kind="stable")["op"])
-
-
-def _length_of_precedent(pattern: str) -> int:
-    """Of the longest ending that has occurred before."""
-    return next((length - 1 for length in range(1, len(pattern) + 1) if pattern[-length:] not in pattern[:-1]), 0)
+    own = entries[(entries["rank"] == rank) & (entries["peer"] == peer)].sort_values("created", kind="stable")
+    return [len(list(run)) for _, run in groupby(own["op"])]
 
 
 def out_of_line(facts: Facts, operations: list[Operation], shortfalls: list[Shortfall]) -> set[int]:

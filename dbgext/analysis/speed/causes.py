@@ -45,7 +45,7 @@ class Cause:
     @property
     def is_periodic(self) -> bool:
         """Work that a job does every so many steps."""
-        return self.activity in _PERIODIC
+        return (self.activity or "").endswith(_PERIODIC)
 
     @property
     def is_helpers(self) -> bool:
