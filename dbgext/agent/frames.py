@@ -73,6 +73,11 @@ def main_thread_id() -> int:
     return threading.main_thread().ident or 0
 
 
+def kernel_ids() -> dict[int | None, int | None]:
+    """By Python's id of each thread. After a fork, `threading` still has the parent's for the main one."""
+    return {thread.ident: thread.native_id for thread in threading.enumerate()} | {main_thread_id(): os.getpid()}
+
+
 def training_thread_id() -> int:
     """The main thread, unless only another one runs the user's code, as under Ray."""
 

@@ -2,9 +2,7 @@
 
 import dis
 import inspect
-import os
 import pathlib
-import threading
 from types import FrameType
 
 from dbgext.agent import calls, frames, in_flight, store_calls, values, variables
@@ -31,8 +29,7 @@ def describe_stack(stack: frames.Stack, with_locals: bool = False) -> list[Stack
 
 
 def describe_threads(params: LookParams) -> Threads:
-    kernel_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
-    kernel_ids[frames.main_thread_id()] = os.getpid()  # After a fork, Python still has the parent's.
+    kernel_ids = frames.kernel_ids()
     threads: list[ThreadStack] = []
     awaited_names: set[str] = set()
     training = frames.training_thread_id()

@@ -1,7 +1,5 @@
 """Over a watch, the stacks of the job's threads, with the time that each spent there and the time that it ran."""
 
-import os
-import threading
 import time
 from dataclasses import dataclass, field
 from types import FrameType
@@ -43,8 +41,7 @@ class ThreadTimes:
             tops = frames.job_threads()
         except frames.NoGilError:
             return
-        kernel_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
-        kernel_ids[frames.main_thread_id()] = os.getpid()  # After a fork, `threading` still has the parent's.
+        kernel_ids = frames.kernel_ids()
         before, self._present = self._present, []
         woken_from = None
         for ident in sorted(tops, key=lambda ident: ident != self._main)[:_MOST_THREADS]:

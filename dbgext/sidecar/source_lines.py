@@ -53,13 +53,12 @@ def _read(places: set[tuple[str, int]], outlined: set[str], pid: int, sources: _
                         for number, text in enumerate(source, 1):
                             if (file, number) in places:
                                 sources.lines[file, number] = text.strip()[:200]
-        for file in {file for (file, _), code in sources.lines.items() if _is_outlined(file, code, outlined)}:
+        sleeping = [file for (file, _), code in sources.lines.items() if "sleep(" in code]
+        own = [file for file, _ in sources.lines if owner_of(file) == Owner.USER]
+        # Those that decide a verdict come first, in case the time runs out.
+        for file in dict.fromkeys([*sleeping, *outlined.intersection(paths), *own]):
             with contextlib.suppress(OSError, ValueError, SyntaxError, RecursionError):
                 if (status := os.stat(paths[file])).st_size <= _MAX_OUTLINED_BYTES:
                     sources.outlines[file] = outline_of(paths[file], status.st_mtime)
     finally:
         _readers.release()
-
-
-def _is_outlined(file: str, code: str, outlined: set[str]) -> bool:
-    return owner_of(file) == Owner.USER or "sleep(" in code or file in outlined
