@@ -53,3 +53,16 @@ def test_reading_counts_only_where_it_gets_further(tmp_path):
         assert (watch.work()["path"], watch.work()["size"] // 100_000) == (str(path), 1)
         watch.sample(os.getpid(), issued=2)
         assert watch.work() is None
+
+
+@pytest.mark.parametrize("flags", [os.O_DIRECTORY, os.O_RDONLY])
+def test_listing_a_folder_is_no_work_on_a_file(tmp_path, flags):
+    (tmp_path / "shard").touch()
+    watch = FileWatch()
+    watch.sample(os.getpid(), issued=1)
+    descriptor = os.open(tmp_path, flags)
+    with os.scandir(descriptor) as entries:
+        next(entries)
+        watch.sample(os.getpid(), issued=1)
+    os.close(descriptor)
+    assert watch.work() is None

@@ -16,6 +16,7 @@ from dbgext.protocol.messages.looks import FileWork
 _STEP_BYTES = 32 * 1024  # Within _STEP_S. A log grows far more slowly.
 _STEP_S = 5.0
 _MOST_DESCRIPTORS = 2048
+_LARGEST_FILE = 1 << 50
 _OUTPUT = ("1", "2")
 _NO_FILES = ("/proc/", "/sys/", "/dev/", "/memfd:")
 
@@ -89,9 +90,16 @@ def open_files(pid: int) -> Iterator[OpenFile]:
 
 def _positions(pid: int) -> tuple[dict[str, int], int]:
     """How far the process is in each of its open files, and apart from them in its stdout and stderr."""
-    by_descriptor = {file.descriptor: (file.path, _number("pos", file.info)) for file in open_files(pid)}
+    by_descriptor = {file.descriptor: (file.path, _position(file)) for file in open_files(pid)}
     output = dict(by_descriptor[each] for each in _OUTPUT if each in by_descriptor)
     return {path: at for path, at in by_descriptor.values() if path not in output}, sum(output.values())
+
+
+def _position(file: OpenFile) -> int:
+    """That of a folder is a hash, which says nothing of work. Not every folder is opened as one."""
+    position = _number("pos", file.info)
+    is_folder = _number("flags", file.info, base=8) & os.O_DIRECTORY or position > _LARGEST_FILE
+    return 0 if is_folder else position
 
 
 def _is_file(target: str) -> bool:
@@ -102,6 +110,6 @@ def _bytes_written(pid: int) -> int:
     return _number("write_bytes", procfs.read_text(f"/proc/{pid}/io"))
 
 
-def _number(name: str, text: str) -> int:
+def _number(name: str, text: str, base: int = 10) -> int:
     found = re.search(rf"^{name}:\s*(\d+)", text, re.MULTILINE)
-    return int(found[1]) if found else 0
+    return int(found[1], base) if found else 0
