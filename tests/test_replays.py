@@ -8,10 +8,10 @@ from tests.draws import some_of
 from tests.recordings import replayed
 
 SETTLED_S = 3.0  # By then each fault has lasted long enough to be one.
-OWN_NCCL_JOBS = [name for name in ZOO if name.startswith("nccl_faults/")]
+BASIC_JOBS = [name for name in ZOO if name.startswith("zoo/")]
 
 
-@pytest.mark.parametrize("name", [*(name for name in ZOO if name not in OWN_NCCL_JOBS), *some_of(OWN_NCCL_JOBS)])
+@pytest.mark.parametrize("name", [*BASIC_JOBS, *some_of([name for name in ZOO if name not in BASIC_JOBS])])
 def test_a_recorded_job_gets_its_verdict(name):
     job = ZOO[name]
     job.check_on_the_way(replayed(name, at=0).diagnose())
