@@ -111,7 +111,7 @@ def test_attach(name, expected, jobs):
     assert all(set(verdict.culprits) <= set(expected[1]) for verdict in verdicts)
     assert "stacks alone" in verdicts[-1].summary
     if name == "dataloader_worker_stuck":
-        assert [place["line"] for place in verdicts[-1].where] == [26, 19]
+        assert [place["line"] for place in verdicts[-1].where] == [19, 26]
         assert "already" in cli("attach", *pids).stdout
         assert {"torch", "MASTER_PORT", "script hash"} <= set(job.connect().env().df["name"])
         assert list(job.connect().net().df["result"]) == ["ok"]
