@@ -23,7 +23,7 @@ from dbgext.protocol.client import Client
 from dbgext.protocol.failures import RankError
 from dbgext.protocol.registry import VERSION, Process
 from dbgext.protocol.secret import load_secret, state_folder
-from dbgext.protocol.wire import Head, parse_head
+from dbgext.protocol.wire import Head, WireError, parse_head
 from dbgext.sidecar.gate import Gate
 from dbgext.sidecar.relay import relay
 from tests import large_jobs
@@ -79,11 +79,14 @@ def serve(listeners, handle):
 
 def _request(connection):
     data = b""
-    while not (head := parse_head(data)) or len(data) < head.body_start + head.body_length:
-        if not (chunk := connection.recv(1 << 16)):
-            connection.close()
-            raise ConnectionError
-        data += chunk
+    try:
+        while not (head := parse_head(data)) or len(data) < head.body_start + head.body_length:
+            if not (chunk := connection.recv(1 << 16)):
+                raise WireError("the request ends early")
+            data += chunk
+    except WireError as error:  # Another test's client may still call the port's last owner.
+        connection.close()
+        raise ConnectionError from error
     return head, data[head.body_start :]
 
 
