@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -112,11 +113,15 @@ class Jobs:
         self.folder, self.registry = folder, folder / "registry"
         self.dbgext = DBGEXT  # The command that `start` uses.
         self._started = []
-        self._port_holders = contextlib.ExitStack()
+        self._held = contextlib.ExitStack()
 
     def port(self):
         """Kept for these jobs until they are closed."""
-        return self._port_holders.enter_context(reserve_port()).getsockname()[1]
+        return self._held.enter_context(reserve_port()).getsockname()[1]
+
+    def socket_folder(self):
+        """For Unix sockets, whose paths are limited to 107 bytes."""
+        return self._held.enter_context(tempfile.TemporaryDirectory())
 
     def write(self, source, name="train.py"):
         path = self.folder / name
@@ -185,7 +190,7 @@ class Jobs:
             wait_for(lambda: self.kill() or not self.processes(), lambda: f"{self.processes()} to end", timeout=20)
         finally:
             self.kill(with_sidecars=True)
-            self._port_holders.close()
+            self._held.close()
             for job in self._started:
                 job.process.__exit__(None, None, None)
 

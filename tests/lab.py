@@ -13,6 +13,8 @@ from tests.harness import need_program, wait_for
 
 PREFIX = "/user/ada/"
 NOTEBOOK = "[jupyterapp.shell.currentWidget, ...jupyterapp.shell.widgets('main')].find((each) => each?.sessionContext)"
+# Jupyter lets go of a kernel's TCP ports before the kernel binds them, and another test can take one meanwhile.
+UNIX_SOCKETS = "--KernelManager.transport=ipc"
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -21,12 +23,21 @@ def browser_page(height=900, width=1100):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=need_program("chromium"), args=QUIET_BROWSER)
         try:
-            page = browser.new_page(viewport={"width": width, "height": height})
-            page.set_default_timeout(60_000)
             expect.set_options(timeout=40_000)
-            yield page
+            yield _new_page(browser, {"width": width, "height": height})
         finally:
             browser.close()
+
+
+def page_beside(page):
+    """A second page of the same browser, which `with` closes."""
+    return _new_page(page.context.browser, page.viewport_size)
+
+
+def _new_page(browser, viewport):
+    page = browser.new_page(viewport=viewport)
+    page.set_default_timeout(60_000)
+    return page
 
 
 def collect_errors(page):
@@ -121,8 +132,9 @@ class Lab:
             path.write_text(json.dumps(values))
         options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
         options += ["--LabApp.extension_manager=readonly", "--LabApp.news_url=", "--IdentityProvider.token=test"]
-        options += [f"--ServerApp.base_url={PREFIX}", "--JupyterNotebookApp.expose_app_in_browser=True"]
-        environment = {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "RUNTIME", "DATA")}
+        options += [f"--ServerApp.base_url={PREFIX}", "--JupyterNotebookApp.expose_app_in_browser=True", UNIX_SOCKETS]
+        environment = {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "DATA")}
+        environment["JUPYTER_RUNTIME_DIR"] = jobs.socket_folder()
         environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         self.server = server = jobs.spawn([sys.executable, "-m", "jupyterlab", *options], env=environment)
         address = rf"http://127.0.0.1:([1-9]\d+){PREFIX}"

@@ -20,6 +20,7 @@ from tests.lab import (
     command,
     enter,
     in_kernel,
+    page_beside,
     reload_with,
     saved_cells,
     screenshot,
@@ -267,7 +268,7 @@ def test_hostile_text_stays_text(jobs, lab, hostile_job, page):
     job, trace = hostile_job, jobs.folder / "rank0.trace.json"
     operator = {"ph": "X", "cat": "cpu_op", "name": "<img src=x onerror=alert(6)>", "pid": 1, "tid": 1, "ts": 0}
     trace.write_text(json.dumps({"distributedInfo": {"rank": 0}, "traceEvents": [operator | {"dur": 9000}]}))
-    pages = {"profile": dbgext.connect(trace).profile()._repr_html_()}
+    (jobs.folder / "profile.html").write_text(dbgext.connect(trace).profile()._repr_html_())
     verbs = ["diagnose", "ranks", "stacks --locals", "collectives", "collectives --raw", "heatmap", "store", "env"]
     verbs += ["eval text", "net", "sample --duration 0.3"]
     cells = ["%load_ext dbgext\n%dist_connect hostile", *(f"%dist_{verb}" for verb in verbs)]
@@ -315,13 +316,12 @@ def test_hostile_text_stays_text(jobs, lab, hostile_job, page):
     expect(page.locator(".jp-MarkdownViewer pre")).to_have_count(6)
     expect(page.locator(".jp-MarkdownViewer :is(img, a[href$='//x'])")).to_have_count(0)
     for verb in ("diagnose", "heatmap"):
-        getattr(job, verb)(output=jobs.folder / "page.html")
-        pages[verb] = (jobs.folder / "page.html").read_text()
-    for html in pages.values():
-        alone = page.context.browser.new_page()
-        alone.set_content(html)
-        expect(alone.locator("body")).to_contain_text("<img src=x")
-        expect(alone.locator("img, a:not(.modebar a)")).to_have_count(0)
+        getattr(job, verb)(output=jobs.folder / f"{verb}.html")
+    for verb in ("profile", "diagnose", "heatmap"):
+        with page_beside(page) as alone:
+            alone.goto((jobs.folder / f"{verb}.html").as_uri())
+            expect(alone.locator("body")).to_contain_text("<img src=x")
+            expect(alone.locator("img, a:not(.modebar a)")).to_have_count(0)
 
 
 def test_the_committed_extension_is_built_from_these_sources():

@@ -8,6 +8,7 @@ import pytest
 
 from dbgext.views.live_view import VIEW_TYPE
 from tests.harness import DBGEXT, ROOT
+from tests.lab import UNIX_SOCKETS
 
 pytestmark = pytest.mark.browser
 
@@ -29,7 +30,8 @@ def test_notebook_runs_and_its_results_are_static(path, jobs):
     saved = jobs.folder / path.name
     saved.write_bytes(path.read_bytes())
     search_path = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
-    run = jobs.spawn([sys.executable, "-m", "jupyter", "execute", "--inplace", saved], env=search_path)
+    options = ["--execute", "--inplace", UNIX_SOCKETS, f"--KernelManager.ip={jobs.socket_folder()}/kernel"]
+    run = jobs.spawn([sys.executable, "-m", "nbconvert", *options, saved], env=search_path)
     assert run.process.wait(240) == 0, run.log
     jobs.wait_until_gone()
     cells = [cell for cell in nbformat.read(saved, 4).cells if cell.cell_type == "code"]
