@@ -22,6 +22,17 @@ if dist.get_rank() == 2:
     time.sleep(3600)
 dist.barrier()
 """
+WAITING_FOR_RANK_1 = """
+import ctypes
+may_go = False
+dist.init_process_group("gloo")
+for _ in range(5):
+    dist.barrier()
+if dist.get_rank() == 1:
+    {}
+    ctypes.PyDLL(None).sleep(3600)
+dist.barrier()
+"""
 # A real dump takes seconds only from a ring that takes a minute to fill.
 SLOW_DUMP = (
     "c10d = torch._C._distributed_c10d; dump = c10d._dump_fr_trace; "
@@ -64,6 +75,30 @@ def test_a_rank_that_falls_silent_while_it_waits_is_not_blamed(jobs):
     verdict = job.connect().diagnose()
     assert (verdict.state, verdict.culprits, verdict.cause) == ("hung", [2], "absent")
     assert "rank 1" in str(verdict)
+
+
+def verdict_on_silent_rank_1(job):
+    wait_for(lambda: state_of_rank_1(job) == "gil_held", "rank 1 to fall silent")
+    return job.verdict_when(lambda verdict: verdict.state != "unknown")[-1]
+
+
+@pytest.mark.torch
+def test_a_rank_that_falls_silent_as_its_breakpoint_ends_is_paused_no_longer(jobs):
+    job = jobs.start(WAITING_FOR_RANK_1.format("breakpoint()"), options=["--hold", "2"])
+    verdict = verdict_on_silent_rank_1(job.wait_for_log("Connect with"))
+    assert (verdict.state, verdict.culprits, verdict.cause) == ("hung", [1], "gil_held")
+
+
+@pytest.mark.torch
+def test_a_rank_that_falls_silent_as_a_console_lets_it_go_is_paused_no_longer(jobs):
+    job = jobs.start(WAITING_FOR_RANK_1.format("print('READY')\n    while not may_go: pass"))
+    with job.wait_for_log("READY").connect().console(1) as pdb:
+        pdb.run("may_go = True")
+        assert state_of_rank_1(job) == "paused"
+        pdb.send("continue")
+        verdict = verdict_on_silent_rank_1(job)
+        jobs.kill()
+    assert (verdict.state, verdict.culprits, verdict.cause) == ("hung", [1], "gil_held")
 
 
 def test_time_in_which_the_sidecar_could_not_listen_is_no_silence():

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterator
 from types import FrameType
 
-from dbgext.agent import frames, mainthread, output, patching, values
+from dbgext.agent import frames, mainthread, output, patching, rank, values
 from dbgext.agent.debugger import Debugger
 from dbgext.agent.pdb_commands import CommandInterrupted, Commands
 from dbgext.agent.threads import start_thread
@@ -197,6 +197,7 @@ class Console:
                         self._write("The call has returned, and the rank is stopped.\n")
                     self.mode, self._needs_main_thread = Mode.STOPPED, False
                     self._runner = self._stopped_thread = threading.get_ident()
+                rank.tell_pause("console")
                 with self._command():
                     self._debugger.is_stopped, self._debugger.live_thread_id = True, threading.get_ident()
                     self._debugger.look_at(stack, threading.get_ident(), index % len(stack))
@@ -205,6 +206,8 @@ class Console:
             except BaseException:
                 self.close("The console was closed: a signal to the job raised an exception.")
                 raise
+            finally:
+                rank.tell_pause(None)
 
     def _wait_for_inline_command(self) -> bool:
         with self._changed:

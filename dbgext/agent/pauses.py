@@ -161,3 +161,4 @@ def _pause_for_console(stack: frames.Stack, why: PauseReason, what: str, seconds
     finally:
         consoles.waiting_threads.discard(ident)
         del _reasons[ident]
+        rank.tell_pause(reason())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from dbgext.agent.link import Link
+from dbgext.protocol import channel
+from dbgext.protocol.messages.looks import PauseReason
 from dbgext.protocol.registry import Process
 
 
@@ -13,3 +15,9 @@ class Rank:
 
 
 current: Rank | None = None  # None in a process that is no rank, such as a DataLoader worker.
+
+
+def tell_pause(reason: PauseReason | None) -> None:
+    """Before the thread goes on: if it then exits or keeps the GIL, no heartbeat will correct the last one."""
+    if current:
+        current.link.tell(channel.PAUSE_CHANGED.encode({"paused": reason}), wait=1.0)

@@ -57,6 +57,7 @@ FAILED = Event("failed", messages.Problem)
 # From the agent.
 CLAIM = Event("claim", messages.Claim)
 PAUSED = Event("paused", Empty)
+PAUSE_CHANGED = Event("pause_changed", messages.PauseChange)
 SCRATCH = Event("scratch", messages.Scratch)
 EXCEPTION = Event("exception", Raised)
 FAREWELL = Event("farewell", messages.Farewell)

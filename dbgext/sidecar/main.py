@@ -126,6 +126,8 @@ class Sidecar:
             self._rank.scratch = scratch["folder"]
         elif channel.PAUSED.found_in(frame):
             self._holder.start()
+        elif change := channel.PAUSE_CHANGED.found_in(frame):
+            self._rank.history.last_beat = {**self._rank.history.last_beat, "paused": change["paused"]}
 
     def _on_beat(self, beat: Beat) -> None:
         self._rank.history.note(beat)

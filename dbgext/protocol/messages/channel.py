@@ -62,6 +62,10 @@ class Scratch(TypedDict):
     folder: str
 
 
+class PauseChange(TypedDict):
+    paused: PauseReason | None
+
+
 class _Beat(TypedDict):
     issued: int
     place: Place | None
