@@ -33,7 +33,7 @@ _TORCH = re.compile(
 _STDLIB = re.compile(r"/lib(64)?/python3\.\d+t?/")
 _POOLS = re.compile(r"-packages/(multiprocess|billiard)/")  # Copies of the standard library's multiprocessing.
 _NATIVE = re.compile(r"\.(so[.\d]*|c|cc|cpp|cu|h|hpp|rs|S)$|(^|/)python[.\d]*$|^\?*$")
-_GENERATED = re.compile(r"^<(?!string>|stdin>|ipython)")
+_GENERATED = re.compile(r"^<(?!string>|stdin>|ipython)|(^|/)c[a-z2-7]{51}\.py$")  # The second is Inductor's.
 
 
 @functools.lru_cache(maxsize=16384)

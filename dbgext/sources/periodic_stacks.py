@@ -13,7 +13,7 @@ from dbgext.protocol.text import one_line
 from dbgext.sources import stack_text
 
 _NAME = re.compile(r"stacks_(\d{8}_\d{6})\.txt")
-_HEADING = re.compile(r"^=== Rank (\d{1,7}): .* ===$", re.MULTILINE)
+RANK_HEADING = re.compile(r"^=== Rank (\d{1,7}): .* ===$", re.MULTILINE)
 _MAX_CHARACTERS = 256 << 20
 
 
@@ -47,7 +47,7 @@ def _read(path: Path) -> StackFile:
     found = StackFile(min(time.mktime(named), path.stat().st_mtime))
     note = f"stacks are as of {time.strftime('%Y-%m-%d %H:%M:%S', named)}, from {path.name}"
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        _summary, *sections = _HEADING.split(file.read(_MAX_CHARACTERS))
+        _summary, *sections = RANK_HEADING.split(file.read(_MAX_CHARACTERS))
     for rank, text in zip(map(int, sections[::2]), sections[1::2], strict=True):
         if threads := stack_text.from_faulthandler(text):
             found.stacks[rank] = {"threads": threads, "source": "faulthandler", "notes": [note]}

@@ -10,7 +10,12 @@ ErrorKind: TypeAlias = Literal["outside", "mismatch", "timeout", "lost_peer", "o
 
 # The first kind that fits counts.
 _WORDS: dict[ErrorKind, tuple[str, ...]] = {
-    "outside": (r"^KeyboardInterrupt\b", r"SignalException\b", r"SIGTERMException\b"),
+    "outside": (
+        r"^KeyboardInterrupt\b",
+        r"SignalException\b",
+        r"SIGTERMException\b",
+        "is killed by signal: Terminated",
+    ),
     "mismatch": (r"op\.(preamble\.length|nbytes) (<=|==) ", "Detected mismatch between collectives on ranks"),
     "timeout": (
         r"Timed out waiting \d+ms for (recv|send) operation",
@@ -20,6 +25,8 @@ _WORDS: dict[ErrorKind, tuple[str, ...]] = {
         r"Timed out after \d+ seconds waiting for clients",
         r"wait timeout after \d+ms",
         "Socket Timeout",
+        "Timed out initializing process group in store based barrier",
+        r"RendezvousTimeoutError\b",
         "The client socket has timed out",
         r"WorkNCCL\(.*\) ran for \d+ milliseconds before timing out",
     ),
@@ -28,6 +35,8 @@ _WORDS: dict[ErrorKind, tuple[str, ...]] = {
         r"gloo/transport.*(Read error|writev|Connection reset by peer|Broken pipe|Socket (unexpectedly )?closed)",
         "Gloo connectFullMesh failed",
         "ncclRemoteError",
+        "Connection closed by remote peer",
+        r"RendezvousConnectionError\b",
         "remote process exited",
         "NCCL communicator was aborted",
         "(recvValue|sendBytes) failed on",

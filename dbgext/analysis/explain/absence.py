@@ -17,7 +17,7 @@ from dbgext.protocol.text import duration
 from dbgext.tables.look import Look
 from dbgext.tables.rows import EntryRow, rows
 
-_REMEDIES = {
+REMEDIES = {
     "startup": "Every rank must reach init_process_group. Find what keeps that rank from it.",
     "gil_held": "Give the native call a timeout, or have it release the GIL.",
     "stopped": "Resume it with `kill -CONT`, and find what stopped it: a debugger, a terminal, or the scheduler.",
@@ -45,7 +45,7 @@ def explain_absence(graph: WaitGraph, fault: Fault) -> Finding:
     look, culprits = graph.look, sorted(fault.culprits)
     first, row = culprits[0], look.rank[culprits[0]]
     finding = Finding(_who_waits(graph, culprits))
-    finding.remedy = _REMEDIES.get(fault.cause or "", "")
+    finding.remedy = REMEDIES.get(fault.cause or "", "")
     for rank in culprits[:MOST_EXAMPLES]:
         operation = max(graph.waiting_for([rank]), key=lambda op: (op.strength, len(op.waiters)))
         lacks = f"has not matched rank {operation.waiters[0]}'s" if operation.kind == "transfer" else "has not come to"

@@ -18,7 +18,7 @@ from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
 from dbgext.tables.rows import EntryRow
 
-_CHECK_DEVICES = "Check the device and the links of those ranks: dmesg for Xid errors, nvidia-smi, NCCL_DEBUG=WARN."
+CHECK_DEVICES = "Check the device and the links of those ranks: dmesg for Xid errors, nvidia-smi, NCCL_DEBUG=WARN."
 _CHECK_NETWORK = "look at the network: firewalls, and the interface in GLOO_ or NCCL_SOCKET_IFNAME."
 
 
@@ -70,11 +70,11 @@ def explain_device(look: Look, fault: Fault) -> Finding:
         is_, its = verb(culprits, "is", "are"), verb(culprits, "its", "their")
         summary = f"{name_ranks(culprits)} {is_} still in an operation that {its} peers have completed"
         on_host = "Check the network of those ranks, and what no recorder shows, such as the reduce op."
-        remedy = _CHECK_DEVICES if first.is_on_device else on_host
+        remedy = CHECK_DEVICES if first.is_on_device else on_host
     else:
         device = verb(culprits, "the device of {} has", "the devices of {} have").format(name_ranks(culprits))
         summary = f"{device} not started {describe_operation(look, first)}, which the host issued and the peers wait in"
-        remedy = f"A kernel that was launched before that line does not end, or the GPU has failed. {_CHECK_DEVICES}"
+        remedy = f"A kernel that was launched before that line does not end, or the GPU has failed. {CHECK_DEVICES}"
     return Finding(summary, evidence=evidence, remedy=remedy, next_step="%dist_heatmap")
 
 

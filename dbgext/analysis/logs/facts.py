@@ -1,0 +1,181 @@
+"""What the logs show of each rank: what first went wrong in it, and how its process ended."""
+
+import re
+import signal
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from dbgext.analysis.logs.identities import Identities
+from dbgext.analysis.logs.last_words import is_of_a_launcher, last_words
+from dbgext.protocol.places import Stack
+from dbgext.tables.error_kinds import ErrorKind, kind_of
+from dbgext.tables.logs.events import (
+    Counts,
+    Error,
+    Event,
+    Exit,
+    Log,
+    Quote,
+    Standing,
+    Stood,
+    Stop,
+    Termination,
+    Timeout,
+    Who,
+)
+
+Told = TypeVar("Told", bound=Event)
+# Programs catch these all the time, so what happens in their handlers is not their doing.
+_ROUTINE = re.compile(r"StopIteration|_?queue\.Empty|AttributeError|ImportError|ModuleNotFoundError")
+
+
+@dataclass(frozen=True, eq=False)
+class Trouble:
+    """The first thing that went wrong in a process."""
+
+    at: Quote
+    rank: int | None
+    kind: ErrorKind
+    text: str
+    stack: Stack = ()
+    standing: Standing = Standing.FATAL
+    timeout: Timeout | None = None
+    group: str = ""  # Of that timeout.
+
+
+@dataclass(frozen=True, eq=False)
+class Death:
+    """The end of a process, which its launcher did not bring about."""
+
+    at: Quote
+    who: Who
+    rank: int | None
+    code: int | None
+    is_late: bool  # The launcher had begun to stop it, so it may have died of that.
+
+    @property
+    def is_by_signal(self) -> bool:
+        return self.code is None or self.code < 0
+
+
+class Earliest:
+    """Tells whether any of many lines came before another, without asking each."""
+
+    def __init__(self, quotes: Iterable[Quote]) -> None:
+        ordered = sorted(quotes, key=lambda quote: quote.order, reverse=True)
+        self._in_file = {quote.file: quote for quote in ordered}
+        self._in_time = min((quote for quote in ordered if quote.time), key=lambda quote: quote.time, default=None)
+
+    def precedes(self, other: Quote) -> bool:
+        return any(each and each.precedes(other) for each in (self._in_file.get(other.file), self._in_time))
+
+
+class Facts:
+    def __init__(self, logs: list[Log]) -> None:
+        self.logs = logs
+        self.identities = Identities(logs)
+        self.ranks = set(range(self.identities.world_size))
+        self.terminations = self._terminations()
+        terminated = Earliest(each.at for each in self.terminations)
+        self.deaths = [death for death in self._deaths() if not terminated.precedes(death.at)]
+        errors = [error for log in logs for error in last_words(log, is_job_dead=bool(self.deaths))]
+        self.stacks = {rank: each for each in self.all(Stood) if (rank := self.identities.rank(each.at)) is not None}
+        self.launcher_troubles = [self._trouble(error) for error in errors if is_of_a_launcher(error)]
+        raised = [self._trouble(error) for error in errors if not is_of_a_launcher(error)]
+        troubles = _first_of_each_rank(self._timeouts(raised), raised)
+        self.troubles = [trouble for trouble in troubles if not terminated.precedes(trouble.at)]
+
+    def all(self, kind: type[Told]) -> list[Told]:
+        return [event for log in self.logs for event in log.events if isinstance(event, kind)]
+
+    def of_kind(self, *kinds: ErrorKind) -> list[Trouble]:
+        return [trouble for trouble in self.troubles if trouble.kind in kinds]
+
+    def _terminations(self) -> list[Termination]:
+        """When srun ends a step over a failed task, Slurm words it as it words `scancel`."""
+        told = self.all(Termination)
+        is_by_srun = any(stop.pid is None for stop in self.all(Stop))
+        return [each for each in told if each.has_reason or not is_by_srun]
+
+    def _deaths(self) -> list[Death]:
+        stops = self.all(Stop)
+        stopped = {(stop.at.file, stop.at.speaker.task, stop.pid) for stop in stops if stop.pid}
+        forced = {stop.pid for stop in stops if stop.is_forced}
+        all_stopped = Earliest(stop.at for stop in stops if stop.pid is None)
+        deaths: dict[object, Death] = {}
+        exits = self.all(Exit)
+        has_workers = any(each.who.task is None or each.who.pid for each in exits)
+        for each in exits:
+            rank = self.identities.rank(each.at, each.who)
+            is_stopped = (each.at.file, each.who.task, each.who.pid) in stopped
+            is_late = is_stopped or all_stopped.precedes(each.at)
+            is_by_launcher = each.code == -signal.SIGTERM or (each.code == -signal.SIGKILL and each.who.pid in forced)
+            is_of_a_node = has_workers and rank is None and each.who.pid is None and each.host
+            if each.code != 0 and not (is_late and is_by_launcher) and not is_of_a_node:
+                key = (each.at.file, each.who) if rank is None else rank
+                deaths.setdefault(key, Death(each.at, each.who, rank, each.code, is_late))
+        return list(deaths.values())
+
+    def _trouble(self, error: Error) -> Trouble:
+        """A chain of exceptions is what it began as. Its last says most, if both are the program's own."""
+        first = error.origin if error.origin and not _ROUTINE.match(error.origin.text) else error
+        telling = error if kind_of(first.text) == "own" and kind_of(error.text) in ("own", "out_of_memory") else first
+        rank = self.identities.rank(error.at, error.who)
+        stood = self.stacks[rank].stack if rank in self.stacks else ()
+        stack = telling.stack if telling is error else error.stack[:-1] + telling.stack
+        return Trouble(telling.at, rank, kind_of(telling.text), telling.text, stack or stood, error.standing)
+
+    def _timeouts(self, raised: list[Trouble]) -> list[Trouble]:
+        """Before 2.2 a timeout has only the rank in its group, which is the global one unless two ranks share it."""
+        told = [(self.identities.rank(each.at), each) for each in self.all(Timeout)]
+        if any(rank is not None for rank, _ in told):
+            told = [(rank, each) for rank, each in told if rank is not None]  # The others repeat these.
+        else:
+            distinct = {(each.group_rank, each.number, each.waited): each for _, each in reversed(told)}
+            is_shared = max(Counter(key[:2] for key in distinct).values(), default=0) > 1
+            told = [(None if is_shared else each.group_rank, each) for each in reversed(distinct.values())]
+            self.ranks.update(range(max((rank + 1 for rank, _ in told if rank is not None), default=0)))
+        counts = [each for each in reversed(self.all(Counts)) if each.is_of_timeout]
+        groups = {self.identities.rank(each.at): each.group for each in counts}
+        stacks = {each.rank: each.stack for each in raised if each.kind in ("timeout", "lost_peer")}
+        stacks |= {rank: each.stack for rank, each in self.stacks.items() if each.stack}
+        return [
+            Trouble(
+                each.at,
+                rank,
+                "timeout",
+                "",
+                stacks.get(rank, ()),
+                timeout=each,
+                group=each.group or groups.get(rank, ""),
+            )
+            for rank, each in told
+        ]
+
+
+def _first_of_each_rank(timeouts: list[Trouble], raised: list[Trouble]) -> list[Trouble]:
+    """An error that may have been survived gives way to one that was not. One with no rank may repeat one with."""
+    first: dict[int, Trouble] = {}
+    for trouble in [*timeouts, *raised]:
+        if trouble.rank is not None:
+            known = first.setdefault(trouble.rank, trouble)
+            is_surer = trouble.standing > known.standing and known.kind == "own"
+            if is_surer or (trouble.at.precedes(known.at) and trouble.standing >= known.standing and trouble.stack):
+                first[trouble.rank] = trouble
+    said = {headline(trouble.text) for trouble in raised if trouble.rank is not None}
+    nameless = [each for each in raised if each.rank is None and headline(each.text) not in said]
+    nameless = [each for each in nameless if not (timeouts and "WorkNCCL" in each.text)]
+    troubles = [*first.values(), *(each for each in timeouts if each.rank is None), *nameless]
+    return sorted(troubles, key=lambda trouble: (trouble.at.file, trouble.at.order))
+
+
+def headline(text: str) -> str:
+    """Of an error. Some have nothing after their type but a line break."""
+    lines = text.strip().splitlines() or [""]
+    return " ".join(" ".join(lines[:2] if lines[0].rstrip().endswith(":") else lines[:1]).split())
+
+
+def ranks_of(told: Iterable[Trouble | Death]) -> list[int]:
+    return sorted({each.rank for each in told if each.rank is not None})

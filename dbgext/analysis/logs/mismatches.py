@@ -1,0 +1,97 @@
+"""Ranks that made different calls at one place of a group."""
+
+import re
+from collections.abc import Callable
+
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
+from dbgext.analysis.logs.facts import Facts, Trouble, ranks_of
+from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, grouped, places, plain, who
+from dbgext.protocol.places import is_in_torch, own_frame
+from dbgext.tables.logs.events import DEFAULT_GROUP
+
+_OWN_CALL = re.compile(
+    r"is running collective: CollectiveFingerPrint\((?:SequenceNumber=\d+,? ?)?OpType=(\w+)(.{0,200})"
+)
+_SHAPE = re.compile(r", TensorShape=(\[[\d, ]*\]), TensorDtypes=(\w+)")
+_SAME_SIZE_ON_ALL = {"ALLREDUCE", "BROADCAST", "REDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE"}
+_BETWEEN_TWO = {"SEND", "RECV", "COALESCED", "send", "recv", "isend", "irecv", "batch_isend_irecv"}
+_REMEDY = "All ranks of a group must make the same calls, in the same order, on tensors of the same size and dtype."
+
+
+def reported_mismatch(facts: Facts, quoter: Quoter) -> Finding | None:
+    """torch's own check gives each rank's call. gloo only aborts, on whichever rank got too many bytes."""
+    if not (reports := facts.of_kind("mismatch")):
+        return None
+    if len(sides := grouped(reports, _checked_call)) > 1 and all(map(_checked_call, reports)):
+        return _between(sides, _checked_call, quoter, is_proven=len(ranks_of(reports)) == len(facts.ranks))
+    peers = facts.of_kind("lost_peer", "timeout")
+    aborted = ranks_of(reports) or ranks_of(each for each in facts.deaths if each.is_by_signal and not each.is_late)
+    return Finding(
+        "the ranks disagreed on a collective or on the size of its tensor, and the log does not show who was right",
+        "mismatch",
+        evidence=quoter.troubles(reports, "noticed it") + quoter.troubles(peers, "then failed"),
+        remedy=_REMEDY,
+        next_step=RELAUNCH,
+        where=places([*reports, *peers]),
+        suspects=sorted(facts.ranks) or aborted,
+    )
+
+
+def mismatch_in_timeouts(waits: list[Trouble], facts: Facts, quoter: Quoter) -> Finding | None:
+    """NCCL's timeouts say which call of which group. gloo's have only a stack, so the group is a guess."""
+    timed = [each for each in waits if each.timeout and each.timeout.op not in _BETWEEN_TWO]
+    for alike in grouped(timed, lambda each: (_group(each), each.timeout and each.timeout.number)):
+        if len(sides := grouped(alike, _timed_call)) > 1 and _group(alike[0]):
+            is_whole = _group(alike[0]) != DEFAULT_GROUP or len(alike) == len(facts.ranks)
+            return _between(sides, _timed_call, quoter, is_proven=is_whole)
+    if timed or set(ranks_of(waits)) < facts.ranks or not all(map(_called, waits)):
+        return None
+    sides = grouped(waits, _called)
+    is_collective = _BETWEEN_TWO.isdisjoint(map(_called, waits))
+    return _between(sides, _called, quoter, is_proven=False) if len(sides) > 1 and is_collective else None
+
+
+def _group(trouble: Trouble) -> str:
+    """Where torch names none, a rank that has its own number in it is taken to be in the default group."""
+    is_in_place = trouble.timeout is not None and trouble.timeout.group_rank == trouble.rank
+    return trouble.group or DEFAULT_GROUP * is_in_place
+
+
+def _timed_call(trouble: Trouble) -> str:
+    if not (timeout := trouble.timeout):
+        return ""
+    has_size = timeout.op in _SAME_SIZE_ON_ALL and timeout.elements is not None
+    return f"{timeout.op} #{timeout.number}" + (f" of {timeout.elements:,} elements" if has_size else "")
+
+
+def _checked_call(trouble: Trouble) -> str:
+    if not (call := _OWN_CALL.search(trouble.text)):
+        return ""
+    shape = _SHAPE.match(call[2])
+    return f"{call[1]} of {shape[2]} {shape[1]}" if shape else call[1]
+
+
+def _called(trouble: Trouble) -> str:
+    calls = (frame.function for frame in trouble.stack if is_in_torch(frame.file, "torch.distributed.distributed_c10d"))
+    return next(calls, "")
+
+
+def _between(sides: list[list[Trouble]], call: Callable[[Trouble], str], quoter: Quoter, is_proven: bool) -> Finding:
+    """The smaller side is blamed, and a tie names both."""
+    sides = sorted(sides, key=len)
+    is_tie = len(sides[-1]) == len(sides[-2])
+    blamed = ranks_of(each for side in (sides if is_tie else sides[:-1]) for each in side)
+    odd, usual = (
+        f"{who(side)} called {plain(call(side[0]))}{at_line(side[0].stack)}" for side in (sides[0], sides[-1])
+    )
+    lines = [next((each for each in side if own_frame(each.stack)), side[0]) for side in sides]
+    return Finding(
+        f"{odd}, where {usual}",
+        "mismatch",
+        blamed if is_proven else [],
+        [line for side in sides[:MOST_EXAMPLES] for line in quoter.troubles(side, f"called {plain(call(side[0]))}")],
+        _REMEDY,
+        RELAUNCH,
+        places(lines),
+        suspects=[] if is_proven else blamed,
+    )

@@ -1,0 +1,118 @@
+"""The one decision: which of the things that the logs show came first."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
+from dbgext.analysis.explain.judgement import Judgement
+from dbgext.analysis.logs import endings
+from dbgext.analysis.logs.facts import Facts
+from dbgext.analysis.logs.failures import first_failures
+from dbgext.analysis.logs.machines import gpu_errors, memory_kills
+from dbgext.analysis.logs.mismatches import reported_mismatch
+from dbgext.analysis.logs.ras import lagging_members
+from dbgext.analysis.logs.runs import Run, Signs, last_run, signs_of
+from dbgext.analysis.logs.stacks import odd_stacks
+from dbgext.analysis.logs.timeouts import hang
+from dbgext.analysis.logs.words import Quoter, blind_spots, plain
+from dbgext.protocol.log_lines import Report
+from dbgext.protocol.ranksets import name_ranks
+from dbgext.tables.logs.events import Log, MemoryKill
+
+_MOST_FINDINGS = 6
+
+
+def _killed_for_memory(facts: Facts, quoter: Quoter) -> Finding | None:
+    """The kernel's log is of the whole host, so alone it does not show that this job has ended."""
+    is_of_the_job = any(kill.pid is None for kill in facts.all(MemoryKill)) or facts.deaths or facts.troubles
+    return memory_kills(facts, quoter) if is_of_the_job else None
+
+
+# After a rank's own failure. Each can cause those below it, so the first that the logs show is the answer.
+_ENDS: tuple[tuple[str, Callable[[Facts, Quoter], Finding | None]], ...] = (
+    ("failed", reported_mismatch),
+    ("hung", hang),
+    ("failed", _killed_for_memory),
+    ("failed", endings.ended_from_outside),
+    ("failed", endings.lost_peer),
+    ("failed", endings.launcher_failure),
+    ("failed", endings.unexplained_deaths),
+    ("finished", endings.finish),
+)
+
+
+def judge(logs: list[Log], reports: list[Report]) -> tuple[Judgement, Signs]:
+    run = last_run(logs)
+    facts, quoter = Facts(run.logs), Quoter(has_several_files=len(logs) > 1)
+    state, findings = _end_of(facts, quoter)
+    seen = _seen_by_tools(reports, facts, quoter)
+    if not findings and seen:
+        state = "hung" if seen[0].cause == "absent" and seen[0].where else "unknown"
+        findings = seen
+    elif not findings:
+        findings = [endings.no_ending(facts, quoter)]
+    else:
+        findings = _joined(state, findings, seen)
+    summary = f"{state.upper()}: {findings[0].summary}.{_also(findings)}{_which_run(run)}"
+    notes = [*(blind_spots(facts) if state in ("failed", "hung") else []), *_left_out(run, quoter)]
+    return Judgement(state, summary, findings, outlook=" ".join(notes)), signs_of(run.logs, len(facts.ranks) or None)
+
+
+def _end_of(facts: Facts, quoter: Quoter) -> tuple[str, list[Finding]]:
+    if findings := first_failures(facts, quoter):
+        untold = findings[_MOST_FINDINGS - 1 :]
+        if len(untold) > 1:
+            ranks = sorted({rank for finding in untold for rank in finding.culprits})
+            findings[_MOST_FINDINGS - 1 :] = [Finding(f"{len(untold):,} more failures", untold[0].cause, ranks)]
+        return "failed", findings
+    for state, find in _ENDS:
+        if finding := find(facts, quoter):
+            return state, [finding]
+    return "unknown", []
+
+
+def _seen_by_tools(reports: list[Report], facts: Facts, quoter: Quoter) -> list[Finding]:
+    of_ras = [report for report in reports if not report.processes]
+    found = [
+        odd_stacks(reports, facts.identities, quoter),
+        *(lagging_members(report, facts.identities, quoter) for report in of_ras[-1:]),
+        gpu_errors(facts, quoter),
+        memory_kills(facts, quoter),
+    ]
+    return [finding for finding in found if finding]
+
+
+def _joined(state: str, findings: list[Finding], seen: list[Finding]) -> list[Finding]:
+    """The tools looked at another moment, so they blame nobody. They can show where a rank stood that is blamed."""
+    first = findings[0]
+    if state == "hung":
+        blamed = {*first.culprits, *first.suspects}
+        first.where[:0] = [place for finding in seen for place in finding.where if place["rank"] in blamed]
+    new = [finding for finding in seen if not finding.cause or finding.cause != first.cause or state == "hung"]
+    return findings + [
+        replace(each, cause=None, culprits=[], suspects=[] if first.culprits else each.culprits + each.suspects)
+        for each in new
+    ]
+
+
+def _also(findings: list[Finding]) -> str:
+    others = {rank for finding in findings[1:] for rank in finding.culprits}.difference(findings[0].culprits)
+    return f" Also, {name_ranks(others)} failed in another way." if others else ""
+
+
+def _which_run(run: Run) -> str:
+    if run.other_jobs:
+        return " The files are of several jobs, and this is the last."
+    return " This is the last of several attempts or runs." if run.earlier_ends or run.earlier_attempts else ""
+
+
+def _left_out(run: Run, quoter: Quoter) -> list[str]:
+    notes = [
+        f"The attempt or run before it ended at {quoter.position(at.file, at.line)}." for at in run.earlier_ends[:1]
+    ]
+    if run.other_jobs:
+        names = ", ".join(plain(name, 80) for name in run.other_jobs[:MOST_EXAMPLES])
+        notes.append(f"Left out: {names}{', …' * (len(run.other_jobs) > MOST_EXAMPLES)}.")
+    if any(log.is_thinned for log in run.logs):
+        notes.append("A message came so often that only some of its repeats were read.")
+    return notes

@@ -1,0 +1,67 @@
+"""What Slurm, the kernel and the GPU's driver print."""
+
+import signal
+
+from dbgext.tables.logs.events import Event, Exit, MemoryKill, Quote, Size, SlurmJob, Termination, Who, Xid
+from dbgext.tables.logs.forms import Forms, Found
+from dbgext.tables.logs.launcher_messages import exit_code
+from dbgext.tables.logs.prefixes import number
+
+forms = Forms()
+_MOST_TASKS = 256  # In one line, which is about one node.
+_BY_REASON = {
+    "TIME LIMIT": "Slurm ended the job at its time limit",
+    "PREEMPTION": "Slurm preempted the job",
+    "NODE FAILURE": "Slurm ended the job, since a node had failed",
+    "JOB REQUEUE": "Slurm ended the job to requeue it",
+}
+_SIGNAL_BY_WORDS = {
+    "Killed": signal.SIGKILL,
+    "Out Of Memory": signal.SIGKILL,
+    "Terminated": signal.SIGTERM,
+    "Aborted": signal.SIGABRT,
+    "Segmentation fault": signal.SIGSEGV,
+    "Bus error": signal.SIGBUS,
+    "Illegal instruction": signal.SIGILL,
+    "Floating point exception": signal.SIGFPE,
+}
+
+
+@forms.reads(
+    " CANCELLED AT ",
+    pattern=r"\*\*\* (?:JOB|STEP) (\d{1,12})\S{0,20} (?:ON \S{1,200} )?CANCELLED AT \S{1,40}"
+    r"(?: DUE TO ([A-Z ]{1,20}))?",
+)
+def _cancelled(at: Quote, found: Found) -> list[Event]:
+    """The node that it names only reports it."""
+    how = _BY_REASON.get((found[2] or "").strip())
+    return [SlurmJob(at, int(found[1])), Termination(at, how or "the Slurm job was cancelled", has_reason=bool(how))]
+
+
+@forms.reads(
+    "srun: error: ",
+    pattern=r"srun: error: (\S{1,200}): tasks? (\d{1,7}(?:[,-]\d{1,7}){0,99}): "
+    rf"(?:Exited with exit code (\d{{1,3}})|({'|'.join(_SIGNAL_BY_WORDS)}))",
+)
+def _tasks_ended(at: Quote, found: Found) -> list[Event]:
+    spans = [part.split("-") for part in found[2].split(",")]
+    tasks = [task for span in spans for task in range(int(span[0]), int(span[-1]) + 1)[:_MOST_TASKS]][:_MOST_TASKS]
+    code = exit_code(found[3]) if found[3] else -_SIGNAL_BY_WORDS[found[4]]
+    exits: list[Event] = [Exit(at, Who(task=task), code, host=found[1]) for task in tasks]
+    memory: list[Event] = [MemoryKill(at, None)] if found[4] == "Out Of Memory" else []
+    return [*memory, *exits, Size(at, ranks=max(tasks, default=0) + 1)]
+
+
+@forms.reads("oom_kill event", "oom-kill event", pattern=r"Detected \d+ oom.kill event")
+def _step_out_of_memory(at: Quote, _: Found) -> Event:
+    return MemoryKill(at, None)
+
+
+@forms.reads("ut of memory: Kill", pattern=r"memory: Kill(?:ed)? process (\d{1,9}) ")
+def _kernel_out_of_memory(at: Quote, found: Found) -> Event:
+    return MemoryKill(at, int(found[1]))
+
+
+@forms.reads("NVRM: Xid (", pattern=r"Xid \((?:PCI:)?([\w:.]{1,20})\): (\d{1,4}),(?: pid=(\d{1,9}))?")
+def _xid(at: Quote, found: Found) -> Event:
+    return Xid(at, found[1], int(found[2]), number(found[3]))
