@@ -20,7 +20,7 @@ REPORT_FORMATS = Formats("report", OF_ANY_RESULT, otherwise=None)
 
 
 class Verdict(Result):
-    """`state` is hung, slow, healthy or unknown. `.df` has a row for each finding."""
+    """`state` is hung, slow, healthy, failed, finished or unknown. `.df` has a row for each finding."""
 
     def __init__(self, judgement: Judgement, failures: Failures) -> None:
         super().__init__(failures)
@@ -30,8 +30,8 @@ class Verdict(Result):
         self.suspects = list(map(int, judgement.suspects))
         self.findings = [finding.as_json() for finding in judgement.findings]
         blaming = [finding for finding in self.findings if finding["culprits"]]
-        # A job can stand still with no rank to blame, and still have lines to look at.
-        telling = blaming or (self.findings[:1] if self.state in ("hung", "unknown") else [])
+        # A job can stand still or fail with no rank to blame, and still have lines to look at.
+        telling = blaming or (self.findings[:1] if self.state in ("hung", "failed", "unknown") else [])
         self.where = [place for finding in telling for place in finding["where"]]
         self._next_step = next((finding.next_step for finding in judgement.findings if finding.next_step), "")
 

@@ -16,7 +16,14 @@ HEADLINE = "bold"
 ODD = "bold red"
 ASIDE = "dim"
 REMARK = "yellow"
-STYLE_BY_STATE = {"hung": ODD, "slow": "bold yellow", "healthy": "bold green", "unknown": HEADLINE}
+STYLE_BY_STATE = {
+    "hung": ODD,
+    "failed": ODD,
+    "slow": "bold yellow",
+    "healthy": "bold green",
+    "finished": "bold green",
+    "unknown": HEADLINE,
+}
 _UNLIMITED = 1 << 20  # Columns.
 
 
