@@ -29,7 +29,8 @@ def connect(
     """Connect to this user's only live job, or to a target.
 
     That is a job's name; `host:port` of a rank or of the store; a host list; the URL of torch's debug front end, or
-    a list of its ranks' URLs; a snapshot; or a folder or glob of recorder dumps or profiler traces.
+    a list of its ranks' URLs; a log (`-` for standard input), recorder dump, profiler trace or snapshot; or a folder,
+    glob, zip, tar or tar.gz that mixes those.
 
     `timeout` is how long each rank has to answer, in seconds, unless a verb is given its own. `via` is the
     `host:port` of one rank, through which all others are reached.

@@ -4,9 +4,9 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated
 
-from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.hangs.network import Network
 from dbgext.analysis.heatmap.build import build_grid
 from dbgext.analysis.verdict import judge
@@ -27,9 +27,10 @@ from dbgext.gathering import devices, diagnosis, plan, plugins, readings, saving
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.console import Console, who_am_i
+from dbgext.gathering.file_diagnosis import FileDiagnosis
 from dbgext.gathering.monitor import Monitor
 from dbgext.gathering.successors import succession_of
-from dbgext.gathering.traces import read_recording
+from dbgext.gathering.traces import record
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.handlers import Query, Reply
@@ -41,7 +42,7 @@ from dbgext.results.base import Result, Table
 from dbgext.results.cluster import Reachability, StoreContents, settings_result
 from dbgext.results.collectives import Collectives, raw_result
 from dbgext.results.events import Events
-from dbgext.results.files import FileName
+from dbgext.results.file_verdict import FileVerdict
 from dbgext.results.heatmap import Heatmap
 from dbgext.results.jobs import jobs_result
 from dbgext.results.profile import Profile, perfetto_address
@@ -49,22 +50,20 @@ from dbgext.results.ranks import ranks_result
 from dbgext.results.samples import Samples
 from dbgext.results.saved import Saved
 from dbgext.results.stacks import Stacks
-from dbgext.results.trace_verdict import verdict_on_traces
 from dbgext.results.values import Transcript, values_result
 from dbgext.results.verdict import REPORT_FORMATS, Verdict, write_report
 from dbgext.sources.base import Source
 from dbgext.sources.discovery import Target, open_target
-from dbgext.sources.dumps import DumpSource
+from dbgext.sources.files import FileSource, snapshot_in
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.tables.network import network_tables
 from dbgext.tables.ranks import lacking
 from dbgext.tables.reading import raw_entry_table, read_look
-from dbgext.views.progress_bar import showing_progress
 from dbgext.views.surroundings import in_kernel
 
 
 class Job:
-    """A live job, or the dumps, traces or snapshot that one left. Get one from `dbgext.connect`."""
+    """A live job, or the logs, dumps, traces and snapshots that one left. Get one from `dbgext.connect`."""
 
     def __init__(self, source: Source, timeout: float, clock: Clock = time) -> None:
         self._source, self.timeout, self._clock = source, seconds(timeout), clock
@@ -81,8 +80,8 @@ class Job:
         if isinstance(self._source, SnapshotSource):
             saved = self._source.file.manifest
             return one_line(f"<dbgext snapshot {self.name} of {saved.job}, saved {saved.saved}>", 400)
-        if isinstance(self._source, DumpSource):
-            return f"<dbgext {self._source.contents} in {self.name}>"
+        if isinstance(self._source, FileSource):
+            return one_line(f"<dbgext {self._source.contents} in {self.name}>", 400)
         return f"<dbgext job {self.name}>"
 
     @staticmethod
@@ -146,7 +145,7 @@ class Job:
         # All ranks are asked: the majority and the verdict do not depend on which rows are drawn.
         evidence, replies = diagnosis.gather(self._asker(timeout), None, with_reason=False)
         readings.with_recorders(replies)
-        look, judgement = evidence.look, _answer(judge(evidence), replies.interrupted)
+        look, judgement = evidence.look, diagnosis.as_far_as_seen(judge(evidence), replies.interrupted)
         shown = sorted(select_ranks(wanted, look.rank, self.name))
         grid = build_grid(evidence, judgement, shown, None if group is None else str(group), by == "lag")
         live_job = self.name if self._asker(timeout).is_running else None
@@ -166,19 +165,13 @@ class Job:
         """Say whether the job is hung, slow or healthy, and name the rank, the cause and the line."""
         if output is not None:
             REPORT_FORMATS.choose(output)
-        if isinstance(self._source, DumpSource) and self._source.has_only_traces:
-            return self._diagnose_traces(ranks, output)
         wanted = _optional_ranks(ranks)
-        evidence, replies = diagnosis.gather(self._asker(timeout), wanted)
-        judgement = _answer(judge(evidence), replies.interrupted)
-        if succession := succession_of(self._source):
-            judgement.summary += f" {succession.names}"
-        missing = lacking(replies, world_size=len(evidence.look.rank))
-        if replies.interrupted:
-            return Verdict(judgement, missing)
-        judgement.findings += plugins.extra_findings(self, Verdict(judgement, missing))
-        verdict = Verdict(judgement, missing)
-        if output is not None:
+        if isinstance(self._source, FileSource):
+            files = FileDiagnosis(self._source, self._timeout(timeout), wanted)
+            verdict: Verdict = files.verdict(partial(plugins.extra_findings, self))
+        else:
+            verdict = self._diagnose_job(wanted, timeout)
+        if output is not None and not verdict.is_interrupted:
             write_report(output, self.name, verdict, lambda: self._report_sections(verdict, ranks, timeout))
         return verdict
 
@@ -203,9 +196,7 @@ class Job:
         query = handlers.PROFILE(
             {"duration": checked_duration(duration), "shapes": shapes, "memory": memory, "stacks": stacks}
         )
-        replies = windows.measure(self._asker(timeout), query, _optional_ranks(ranks))
-        with showing_progress("traces") as progress:
-            result = Profile(read_recording(replies, self._source.is_live, all_steps, progress), self.name, address)
+        result = Profile(record(self._asker(timeout), query, _optional_ranks(ranks), all_steps), self.name, address)
         if output is not None:
             result.save(output)
         return result
@@ -350,8 +341,8 @@ class Job:
         locals: Annotated[bool, Option("the variables of your own frames too")] = False,  # noqa: A002
     ) -> Saved:
         """Write a snapshot: one file that the reading verbs take as --job, on any machine and without torch."""
-        if isinstance(self._source, SnapshotSource):
-            raise DbgextError(f"{self.name} is a snapshot already. Copy the file.")
+        if snapshot := snapshot_in(self._source):
+            raise DbgextError(f"{snapshot.name} is a snapshot already. Copy the file.")
         wanted = _optional_ranks(ranks)
         return saving.save(file, self._asker(timeout), wanted, locals)
 
@@ -401,14 +392,19 @@ class Job:
         succession = succession_of(self._source)
         return succession.notice if succession else ""
 
-    def _diagnose_traces(self, ranks: Ranks | None, output: FileName | None) -> Verdict:
-        profile = self.profile(ranks)
-        if profile.is_interrupted:
-            raise Interruption
-        verdict = verdict_on_traces(profile)
-        if output is not None:
-            write_report(output, self.name, verdict, lambda: {"Profile": profile})
-        return verdict
+    def notice_of_choice(self) -> str:
+        """Which of the target's files were left out, and how to read them. Mostly it is empty."""
+        return " ".join(self._source.notes) if isinstance(self._source, FileSource) else ""
+
+    def _diagnose_job(self, ranks: list[int] | None, timeout: float | None) -> Verdict:
+        evidence, replies = diagnosis.gather(self._asker(timeout), ranks)
+        judgement = diagnosis.as_far_as_seen(judge(evidence), replies.interrupted)
+        if succession := succession_of(self._source):
+            judgement.summary += f" {succession.names}"
+        missing = lacking(replies, world_size=len(evidence.look.rank))
+        if not replies.interrupted:
+            judgement.findings += plugins.extra_findings(self, Verdict(judgement, missing))
+        return Verdict(judgement, missing)
 
     def _report_sections(self, verdict: Verdict, ranks: Ranks | None, timeout: float | None) -> dict[str, Result]:
         """A verb that the source lacks, as dumps lack stacks, gets no section."""
@@ -419,12 +415,14 @@ class Job:
             "Ranks": lambda: self.ranks(ranks, timeout),
             "Set-up": lambda: self.env(ranks, timeout, show_all=True),
         }
-        sections = {}
+        sections: dict[str, Result] = {}
         for title, run_verb in verbs.items():
             with contextlib.suppress(DbgextError):
                 sections[title] = run_verb()
                 if sections[title].is_interrupted:
                     raise Interruption
+        if isinstance(verdict, FileVerdict) and verdict.profile:
+            sections["Profile"] = verdict.profile
         return sections
 
     def _require_live(self, verb_name: str) -> None:
@@ -443,10 +441,3 @@ class Job:
 
 def _optional_ranks(ranks: Ranks | None) -> list[int] | None:
     return None if ranks is None else parse_ranks(ranks)
-
-
-def _answer(judgement: Judgement, is_interrupted: bool) -> Judgement:
-    """Some ranks can show that a job hangs, but not that it does not."""
-    if is_interrupted and judgement.state not in ("hung", "unknown"):
-        raise Interruption
-    return judgement

@@ -267,11 +267,7 @@ def test_bad_files_are_failure_rows_and_run_nothing(tmp_path):
     (folder / "rank_9.json").write_text('{"dump_error": "no process group"}')
     verdict = dbgext.connect(folder).diagnose()
     assert verdict.culprits == [2]
-    assert set(verdict.failures) == {
-        0,
-        1,
-        *(str(folder / n) for n in ("config.json", "deep.json", "odd_7.json", "rank_9.json")),
-    }
+    assert set(verdict.failures) == {0, 1, str(folder / "odd_7.json"), str(folder / "rank_9.json")}
     assert "cut short" in verdict.failures[0]
     assert not (tmp_path / "ran").exists()
 

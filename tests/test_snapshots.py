@@ -204,13 +204,15 @@ def bomb(path, claimed=None):
 
 def sparse(path):
     with path.open("wb") as file:
+        file.write(SAMPLE.read_bytes())
         file.truncate(snapshot_file.MAX_FILE_BYTES + 1)
 
 
+MANY_REPLIES = {f"replies/{number}": "" for number in range(2000)}
 BAD_FILES = {
     "empty": (lambda path: path.touch(), "damaged: it is cut short"),
     "cut short": (lambda path: path.write_bytes(SAMPLE.read_bytes()[:-200]), "damaged: it is cut short"),
-    "another zip": (lambda path: zipped(path, {"rank_0": "x"}), "no snapshot of dbgext"),
+    "another zip": (lambda path: zipped(path, {"rank_0": "x"}), "no files of a job"),
     "newer": (lambda path: zipped(path, with_manifest(version=2, parts=None)), "version 2, newer.*Upgrade"),
     "no manifest fields": (lambda path: zipped(path, with_manifest(parts=3)), r"damaged: .*\$\.parts"),
     "no JSON": (with_look(lambda: "{"), "damaged: Expecting"),
@@ -221,7 +223,7 @@ BAD_FILES = {
     "bomb": (bomb, "too large: replies/look.json unpacks to over 256 MB"),
     "bomb that lies": (lambda path: bomb(path, claimed=1000), "damaged: Bad CRC"),
     "bzip2": (lambda path: zipped(path, members(SAMPLE), zipfile.ZIP_BZIP2), "not compressed with deflate"),
-    "many entries": (lambda path: zipped(path, dict.fromkeys(map(str, range(2000)), "")), "too many entries"),
+    "many entries": (lambda path: zipped(path, members(SAMPLE) | MANY_REPLIES), "too many entries"),
     "deep": (with_look(lambda: "[" * 100_000), "nested over 32 deep"),
     "many values": (with_look(lambda: "[" + "0," * snapshot_file.MAX_VALUES), "over 20,000,000 values"),
     "vast groups": (with_look(lambda: json.dumps([f"{n}:9000000:1" for n in range(3)])), "groups have over"),

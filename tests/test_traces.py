@@ -97,7 +97,7 @@ def test_traces_are_not_called_dumps(tmp_path):
     both = write(folder, kineto=trace(0))
     assert repr(both).startswith("<dbgext dumps and traces in")
     assert both.diagnose().state == "healthy"
-    assert list(both.diagnose().failures.values()) == ["kineto.json: it is a profiler trace, which `profile` reads"]
+    assert both.diagnose().failures == both.collectives().failures == both.profile().failures == {}
 
 
 @needs_real_traces
@@ -165,13 +165,13 @@ def test_bad_files_are_named_and_the_others_load(tmp_path, monkeypatch):
     reasons = dict(reason.split(".json: ") for reason in profile.failures.values())
     assert {name: " ".join(reason.split()[:4]) for name, reason in reasons.items()} == {
         **dict.fromkeys(["cut", "cut_gzip"], "it is cut short"),
-        **dict.fromkeys(["odd", "config", "empty"], "it is not a"),
+        **dict.fromkeys(["odd", "empty"], "it is not a"),
         "bomb": "it is over the",
         "hollow": "its trace holds no",
     }
-    for name in ("cut", "config"):
+    for name, says in (("cut", "cut.json: it is cut short"), ("config", "config.json is read as a log")):
         done = cli("profile", "--job", tmp_path / f"{name}.json")
-        assert (done.returncode, f"{name}.json: it is" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+        assert (done.returncode, says in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
 def test_names_in_a_trace_stay_text(tmp_path):

@@ -59,7 +59,10 @@ def add_options(parser: argparse.ArgumentParser, function: Command, with_json: b
             parser.add_argument(*option.flags or [f"--{name.replace('_', '-')}"], dest=name, action=action, **settings)
     if function in VERBS.values():
         target = parser.add_argument(
-            "--job", metavar="TARGET", help="a job's name, HOST:PORT, a host list, a URL, or files"
+            "--job",
+            metavar="TARGET",
+            help="a job's name, HOST:PORT, a host list or a URL; "
+            "or a log (- for stdin), dump, trace, snapshot, folder, glob or archive",
         )
         target.completer = lambda **_: job_names()  # type: ignore[attr-defined]
         parser.add_argument("--via", metavar=VIA.metavar, help=VIA.help)

@@ -32,7 +32,10 @@ class Magics:
     def connect(
         self,
         target: Annotated[
-            str | None, Option("a job's name, or files (default: the only live job)", "TARGET", is_positional=True)
+            str | None,
+            Option(
+                "a job's name, or its log or other files (default: the only live job)", "TARGET", is_positional=True
+            ),
         ] = None,
         timeout: Annotated[float, Option("seconds for each rank to answer (default: 10)", "S", seconds)] = 10.0,
         via: Annotated[str | None, VIA] = None,

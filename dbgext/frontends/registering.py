@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 
 from dbgext.frontends.verbs import Verbs
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.text import one_line
 from dbgext.results.base import Result
 
 Method = TypeVar("Method", bound=Callable[..., object])
@@ -21,12 +22,16 @@ def verb(method: Method) -> Method:
         try:
             result = method(job, *arguments, **options)
         except DbgextError as error:
-            if (notice := job.notice_of_end()) and notice not in str(error):
+            if (notice := _notice(job)) and notice not in str(error):
                 error.args = (f"{notice} {error}",)
             raise
         if isinstance(result, Result):
-            result.add_notice(job.notice_of_end())
+            result.add_notice(_notice(job))
         return result
 
     VERBS[method.__name__] = with_notice
     return cast(Method, with_notice)
+
+
+def _notice(job: Verbs) -> str:
+    return job.notice_of_end() or one_line(job.notice_of_choice(), 1000)

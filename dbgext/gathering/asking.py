@@ -11,7 +11,7 @@ from dbgext.protocol.handlers import Query, Reply
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.sources.base import Source
-from dbgext.sources.snapshot import SnapshotSource
+from dbgext.sources.files import snapshot_in
 from dbgext.views.progress_bar import showing_progress
 
 _FAILURES_ARE_ROWS = (handlers.EVAL.name, handlers.CALL.name)
@@ -20,7 +20,7 @@ _FAILURES_ARE_ROWS = (handlers.EVAL.name, handlers.CALL.name)
 class Asker:
     def __init__(self, source: Source, timeout: float, clock: Clock = time) -> None:
         self.source, self.timeout, self.clock = source, timeout, clock
-        self.is_saved = isinstance(source, SnapshotSource)
+        self.is_saved = snapshot_in(source) is not None
         self.is_running = source.is_live and not self.is_saved  # Only then does waiting change an answer.
 
     def __call__(self, query: Query[Reply], ranks: list[int] | None = None, /) -> Replies[Reply]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.analysis.hangs.network import Network
 from dbgext.analysis.verdict import Evidence
@@ -15,7 +16,7 @@ from dbgext.gathering import movement, slowness
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.devices import read_devices
 from dbgext.protocol.collector import without_collector
-from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.handlers import EARLIER_LOOK, LOOK, PROBES, STACKS
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
@@ -45,6 +46,13 @@ def gather(ask: Asker, ranks: list[int] | None, with_reason: bool = True) -> tup
     straggler, spent = slowness.find_and_watch(ask, look, _BUDGET_S - (ask.clock.monotonic() - began), with_reason)
     devices = read_devices(ask, look, straggler.ranks) if straggler and straggler.part == "device" else Devices()
     return Evidence(assessment, look, network, straggler, spent, replace(devices, launches=())), replies
+
+
+def as_far_as_seen(judgement: Judgement, is_interrupted: bool) -> Judgement:
+    """Some ranks can show that a job hangs, but not that it does not."""
+    if is_interrupted and judgement.state not in ("hung", "unknown"):
+        raise Interruption
+    return judgement
 
 
 def _explained(ask: Asker, assessment: Assessment, ranks: list[int] | None) -> Evidence:

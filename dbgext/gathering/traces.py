@@ -8,16 +8,29 @@ from typing import TypeAlias
 from dbgext.analysis.speed.breakdown import RankTrace
 from dbgext.analysis.speed.recording import Original, Recording
 from dbgext.analysis.speed.trace_clocks import collective_ends, offset_between
+from dbgext.gathering import windows
+from dbgext.gathering.asking import Asker
 from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.failures import INTERRUPTED, Code, Failure
 from dbgext.protocol.fanout import Progress
+from dbgext.protocol.handlers import Query
 from dbgext.protocol.messages.measurements import ProfileReply
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.sources.trace_files import read_trace
 from dbgext.tables.traces import ParsedTrace, parse_trace
+from dbgext.views.progress_bar import showing_progress
 
 _Read: TypeAlias = tuple[Answer[ProfileReply], Path | bytes, ParsedTrace]
+
+
+def record(ask: Asker, query: Query[ProfileReply], ranks: list[int] | None, all_steps: bool) -> Recording:
+    """Profile a running job, or read the traces that one left."""
+    replies = windows.measure(ask, query, ranks)
+    with showing_progress("traces") as progress:
+        recording = read_recording(replies, ask.is_running, all_steps, progress)
+    recording.source = ask.source
+    return recording
 
 
 def read_recording(replies: Replies[ProfileReply], is_live: bool, all_steps: bool, progress: Progress) -> Recording:

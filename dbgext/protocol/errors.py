@@ -9,6 +9,10 @@ class DbgextError(Exception):
         return [f"dbgext: {self}"]
 
 
+class SeveralRunsError(DbgextError):
+    """Files of two jobs or two attempts were given as one."""
+
+
 class Interruption(KeyboardInterrupt):
     """Ctrl-C came before there was anything to show."""
 

@@ -9,7 +9,11 @@ from dbgext.protocol.replies import Replies
 
 class Source(Protocol):
     name: str
-    is_live: bool  # Whether a second look can differ from the first.
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a second look can differ from the first."""
+        ...
 
     def ask(
         self, query: Query[Reply], ranks: list[int] | None, timeout: float, progress: Progress | None = None

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from dbgext.protocol import addresses
 from dbgext.protocol.errors import DbgextError
@@ -13,10 +14,11 @@ from dbgext.protocol.survivors import ping_launches
 from dbgext.sources import remote
 from dbgext.sources.base import Source
 from dbgext.sources.checking import checking_client
-from dbgext.sources.dumps import DumpSource
+from dbgext.sources.file_kinds import Kind, kind_of_named
+from dbgext.sources.files import FileSource
+from dbgext.sources.inventory import STDIN
 from dbgext.sources.live import LiveSource, describe_exit
 from dbgext.sources.snapshot import SnapshotSource
-from dbgext.sources.snapshot_file import looks_like_one
 
 Target = str | os.PathLike[str] | Sequence[str] | None
 
@@ -71,8 +73,9 @@ def open_target(target: Target, timeout: float, via: str | None = None) -> Sourc
     # A job and a folder may share a name: a live job wins, and an ended one does not.
     if is_job and (not is_path or any(process.may_be_alive() for process in registry.processes(text))):
         return LiveSource.from_registry(registry, text)
-    if is_path:
-        return SnapshotSource(text) if looks_like_one(text) else DumpSource(text)
+    if is_path or text == STDIN:
+        is_snapshot = os.path.isfile(text) and kind_of_named(Path(text)) == Kind.SNAPSHOT
+        return SnapshotSource(text) if is_snapshot else FileSource(text)
     if "://" in text:
         return remote.open_address(*remote.split_url(text), True, registry, timeout)
     if endpoint := addresses.split_host_port(text):

@@ -18,10 +18,6 @@ from dbgext.sources.dump_tail import load_ends
 MAX_DUMP_BYTES = 256 * 1024 * 1024
 MAX_RANKS = 1 << 20
 EXPANDS = "it takes far more memory or time than a dump of its size: it is damaged or no dump"
-_EXTENSIONS = re.compile(r"(\.(gz|gzip|json|pkl|pickle|pt|bin|dump|dat|txt|fr|trace))+$", re.IGNORECASE)
-_COPY_MARK = re.compile(r"( \(\d+\)| - Copy( \(\d+\))?| copy( \d+)?)$")
-_LABELLED_RANK = re.compile(r"(?<!local)(?<!local[_-])rank[_.=-]?(\d{1,7})(?!\d)", re.IGNORECASE)
-_LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,7})$")
 
 
 # The dump without its stacks, or why it is damaged; those stacks; and what went wrong in the worker, if neither.
@@ -30,13 +26,6 @@ WorkerReply: TypeAlias = tuple[Recorded | str | None, list[bytes], str]
 
 class DamagedDumpError(Exception):
     pass
-
-
-def rank_of(path: Path) -> int | None:
-    """A dump does not hold its own rank: its name does, or its folder's."""
-    stem = _COPY_MARK.sub("", _EXTENSIONS.sub("", path.name))
-    match = _LABELLED_RANK.search(stem) or _LAST_NUMBER.search(stem) or _LABELLED_RANK.fullmatch(path.parent.name)
-    return int(match[1]) if match and int(match[1]) < MAX_RANKS else None
 
 
 def try_to_read(path: Path, last: int | None, raw: bool, allow: Callable[[int], None]) -> Recorded | str:
@@ -83,7 +72,7 @@ def _read_bytes(path: Path) -> bytes:
         is_gzip = file.read(2) == b"\x1f\x8b"
     with gzip.open(path) if is_gzip else path.open("rb") as file:
         start = file.read(4096)
-        if start and not start.startswith(b"\x80") and not _as_text(start).lstrip().startswith("{"):
+        if start and not start.startswith(b"\x80") and not as_text(start).lstrip().startswith("{"):
             raise DamagedDumpError("it is not a recorder dump")  # Before reading all of a stray checkpoint.
         data = start + file.read(MAX_DUMP_BYTES if is_gzip else min(path.stat().st_size, MAX_DUMP_BYTES))
     if len(data) > MAX_DUMP_BYTES:
@@ -91,7 +80,7 @@ def _read_bytes(path: Path) -> bytes:
     return data
 
 
-def _as_text(data: bytes) -> str:
+def as_text(data: bytes) -> str:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
@@ -100,7 +89,7 @@ def _decode(data: bytes) -> object:
     if not data:
         raise DamagedDumpError("it is empty")
     try:
-        return load_plain(data) if data.startswith(b"\x80") else json.loads(_as_text(data))
+        return load_plain(data) if data.startswith(b"\x80") else json.loads(as_text(data))
     except MemoryError:
         raise
     except Exception as error:  # Damaged bytes make an unpickler raise nearly anything.

@@ -31,9 +31,11 @@ def part_name(query: Query[Reply]) -> str:
 
 
 class SnapshotSource:
-    def __init__(self, path: str) -> None:
-        self.file = SnapshotFile(path)
-        self.name, self.is_live = path, self.file.manifest.is_live  # Its looks are judged as they were then.
+    def __init__(self, path: str, name: str | None = None) -> None:
+        self.name = name or path
+        self.file = SnapshotFile(path, self.name)
+        self.is_live = self.file.manifest.is_live  # Its looks are judged as they were then.
+        self.time = max((part.time for part in self.file.manifest.parts.values()), default=0.0)
 
     def ask(
         self, query: Query[Reply], ranks: list[int] | None, timeout: float, progress: Progress | None = None

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -29,7 +30,8 @@ MAX_DEPTH = 32
 MAX_RANKS = 1_000_000
 _MAX_MANIFEST_BYTES = 1 << 20
 _MAX_DIRECTORY_BYTES = 64 << 10
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
+REPLIES = "replies/"
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _PACKED_RUN = re.compile(rb'[",](\d{1,9}:(\d{1,9}):-?\d{1,9})(?=[",])')
 
@@ -84,47 +86,35 @@ def encode(replies: Replies[Body]) -> bytes:
 def pack(manifest: Manifest, parts: dict[str, bytes]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(_MANIFEST, json.dumps(msgspec.to_builtins(manifest), indent=2))
+        archive.writestr(MANIFEST, json.dumps(msgspec.to_builtins(manifest), indent=2))
         for name, data in parts.items():
-            archive.writestr(f"replies/{name}.json", data)
+            archive.writestr(f"{REPLIES}{name}.json", data)
     return content.getvalue()
 
 
-def looks_like_one(path: str) -> bool:
-    try:
-        if not os.path.isfile(path):
-            return False
-        with open(path, "rb") as file:
-            return path.lower().endswith((".zip", ".dbgext")) or file.read(2) == b"PK"
-    except OSError:
-        return path.lower().endswith(".zip")
-
-
 class SnapshotFile:
-    """It keeps the zip in memory, so the file may be moved or replaced meanwhile, and unpacks a part when asked."""
+    """A zip, or the manifest of one that was unzipped.
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    It keeps a zip in memory, so the file may be moved or replaced meanwhile, and unpacks a part when asked.
+    """
+
+    def __init__(self, path: str, name: str | None = None) -> None:
+        self._folder, self._name = Path(path).parent, name or path
         with self._reading():
-            if (size := os.path.getsize(path)) > MAX_FILE_BYTES:
-                raise OverLimitError(f"its size is over {MAX_FILE_BYTES >> 20} MB")
-            with open(path, "rb") as file:
-                content = file.read(size)
-            _check_directory(content)
-            self._archive = zipfile.ZipFile(io.BytesIO(content))
-            described = self._parse(_MANIFEST, _MAX_MANIFEST_BYTES) if _MANIFEST in self._archive.namelist() else None
+            self._archive = None if Path(path).name == MANIFEST else _load_zip(path)
+            described = self._parse(MANIFEST, _MAX_MANIFEST_BYTES)
             if not isinstance(described, dict) or described.get("format") != FORMAT:
-                raise DbgextError(f"{path} is a zip, but no snapshot of dbgext. If it holds dumps or traces, unzip it.")
+                raise ValueError("its manifest is not that of a snapshot of dbgext")
             if isinstance(version := described.get("version"), int) and version > VERSION:
                 raise DbgextError(
-                    f"{path} is a snapshot of version {version}, newer than the {VERSION} that this dbgext reads. "
-                    "Upgrade dbgext."
+                    f"{self._name} is a snapshot of version {version}, newer than the {VERSION} that this dbgext "
+                    "reads. Upgrade dbgext."
                 )
             self.manifest = msgspec.convert(described, Manifest)
 
     def read(self, name: str, kind: type[Body]) -> Replies[Body]:
         with self._reading():
-            saved = checked(self._parse(f"replies/{name}.json", MAX_PART_BYTES), _Replies)
+            saved = checked(self._parse(f"{REPLIES}{name}.json", MAX_PART_BYTES), _Replies)
             check_range(pid or 0 for _, _, pid, *_ in saved.answers)
             check_seconds(
                 [saved.span, *(seconds for *_, offset, error in saved.answers for seconds in (offset, error))]
@@ -145,16 +135,10 @@ class SnapshotFile:
 
     def damaged(self, error: Exception) -> DbgextError:
         why = one_line(str(error) if isinstance(error, (ValueError, zipfile.BadZipFile)) else repr(error), 160)
-        return DbgextError(f"The snapshot {self.path} is damaged: {why}. Copy it again, or save a new one.")
+        return DbgextError(f"The snapshot {self._name} is damaged: {why}. Copy it again, or save a new one.")
 
     def _parse(self, member: str, most: int) -> object:
-        entry = self._archive.getinfo(member)
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others unpack without bound.
-            raise ValueError(f"{member} is not compressed with deflate")
-        if entry.file_size > most:
-            raise OverLimitError(f"{member} unpacks to over {most >> 20} MB")
-        with self._archive.open(entry) as file:
-            data = file.read(entry.file_size + 1)
+        data = _unzipped(self._archive, member, most) if self._archive else _read(self._folder, member, most)
         _check_limits(data, most)
         return json.loads(data.decode())
 
@@ -164,12 +148,39 @@ class SnapshotFile:
             yield
         except OverLimitError as error:
             raise DbgextError(
-                f"The snapshot {self.path} is too large: {error}, which is the limit. Save fewer ranks with --ranks."
+                f"The snapshot {self._name} is too large: {error}, which is the limit. Save fewer ranks with --ranks."
             ) from None
         except OSError as error:
-            raise DbgextError(f"Cannot read {self.path}: {error.strerror}. Check the file's permissions.") from None
+            raise DbgextError(f"Cannot read {self._name}: {error.strerror}. Check the file's permissions.") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError, OverflowError) as error:
             raise self.damaged(error) from None
+
+
+def _load_zip(path: str) -> zipfile.ZipFile:
+    if (size := os.path.getsize(path)) > MAX_FILE_BYTES:
+        raise OverLimitError(f"its size is over {MAX_FILE_BYTES >> 20} MB")
+    with open(path, "rb") as file:
+        content = file.read(size)
+    _check_directory(content)
+    return zipfile.ZipFile(io.BytesIO(content))
+
+
+def _unzipped(archive: zipfile.ZipFile, member: str, most: int) -> bytes:
+    entry = archive.getinfo(member)
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others unpack without bound.
+        raise ValueError(f"{member} is not compressed with deflate")
+    if entry.file_size > most:
+        raise OverLimitError(f"{member} unpacks to over {most >> 20} MB")
+    with archive.open(entry) as file:
+        return file.read(entry.file_size + 1)
+
+
+def _read(folder: Path, member: str, most: int) -> bytes:
+    if not (folder / member).is_file():
+        raise ValueError(f"it lacks {member}")
+    if (folder / member).stat().st_size > most:
+        raise OverLimitError(f"{member} has over {most >> 20} MB")
+    return (folder / member).read_bytes()
 
 
 def _check_directory(content: bytes) -> None:
@@ -179,7 +190,7 @@ def _check_directory(content: bytes) -> None:
         raise ValueError("it is cut short, or is no zip file")
     size = int.from_bytes(content[end + 12 : end + 16], "little")
     if size > _MAX_DIRECTORY_BYTES or content[end - 20 : end - 16] == b"PK\x06\x07":
-        raise DbgextError("That zip has too many entries for a snapshot. If it holds dumps or traces, unzip it.")
+        raise ValueError("it has too many entries for a snapshot")
 
 
 def _check_limits(data: bytes, most: int) -> None:

@@ -15,7 +15,7 @@ from dbgext.protocol.messages.measurements import ProfileReply
 from dbgext.protocol.ranksets import select_ranks
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.text import one_line
-from dbgext.sources.dump_files import rank_of
+from dbgext.sources.dump_names import ranks_of
 
 _CHUNK = 1 << 20
 _ANY_RATIO_BYTES = 64 << 20
@@ -30,14 +30,15 @@ def list_traces(paths: list[Path], ranks: list[int] | None, name: str) -> Replie
     """An answer with the `path` of each rank's trace. Of several for one rank, the newest."""
     replies: Replies[ProfileReply] = Replies()
     claims: dict[Path, int | None] = {}
+    named = ranks_of(paths)
     for path in paths:
         try:
-            claims[path] = _claimed_rank(path, len(paths))
+            claims[path] = _claimed_rank(path, named[path], len(paths))
         except DbgextError as error:
             replies.failures[str(path)] = Failure(Code.UNREADABLE, f"{path.name}: {error}")
     if not claims:
-        first = next(iter(replies.failures.values()))
-        raise DbgextError(f"No profiler trace can be read in {name}. {first}. Traces come from export_chrome_trace.")
+        first = next((f" {why}." for why in replies.failures.values()), "")
+        raise DbgextError(f"No profiler trace can be read in {name}.{first} Traces come from export_chrome_trace.")
     taken = set(claims.values())
     free = (rank for rank in itertools.count() if rank not in taken)
     by_rank: dict[int, list[Path]] = {}
@@ -79,7 +80,7 @@ def _texts(path: Path) -> Iterator[bytes]:
         tail = chunk[-1000:]
 
 
-def _claimed_rank(path: Path, file_count: int) -> int | None:
+def _claimed_rank(path: Path, named: int | str, file_count: int) -> int | None:
     has_events = False
     for number, text in enumerate(_texts(path), 1):
         if match := _RANK.search(text):
@@ -90,8 +91,8 @@ def _claimed_rank(path: Path, file_count: int) -> int | None:
     if not has_events:
         raise DbgextError(_NO_TRACE)
     # Other numbers in a trace's name are mostly pids and times.
-    rank = rank_of(path)
-    return rank if rank is not None and (rank < file_count or "rank" in f"{path.parent.name}{path.name}") else None
+    is_labelled = "rank" in f"{path.parent.name}{path.name}"
+    return named if isinstance(named, int) and (named < file_count or is_labelled) else None
 
 
 def _chunks(trace: Path | bytes) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.errors import SeveralRunsError
 from dbgext.protocol.messages.communication import Communication, GroupState, RecordedCall
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.ranksets import MAX_RANK, bounds_of, format_ranks, unpack_members
@@ -197,8 +197,8 @@ def counts_by_backend(live: GroupState) -> dict[str, int]:
     return {_main_backend(backend): count for backend, count in told.items()}
 
 
-def two_runs(first: str | None, second: str | None, how: str) -> DbgextError:
-    return DbgextError(f"{first} and {second} are from two runs: {how}. Give a folder or glob that holds one run.")
+def two_runs(first: str | None, second: str | None, how: str) -> SeveralRunsError:
+    return SeveralRunsError(f"{first} and {second} are from two runs: {how}. Give a folder or glob that holds one run.")
 
 
 @functools.lru_cache(64)

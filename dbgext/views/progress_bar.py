@@ -15,7 +15,7 @@ _HINT = "Interrupt to see what has come."
 
 
 @contextlib.contextmanager
-def showing_progress(noun: str) -> Iterator[Progress]:
+def showing_progress(noun: str, hint: str = _HINT) -> Iterator[Progress]:
     due = time.monotonic() + _QUIET_S
     show: Progress | None = None
 
@@ -26,32 +26,32 @@ def showing_progress(noun: str) -> Iterator[Progress]:
             # A background thread's progress would land in whichever cell runs.
             if time.monotonic() >= due and not threading.current_thread().name.startswith("dbgext-"):
                 due = time.monotonic() + _REFRESH_S
-                show = show or shown.enter_context(_in_cell(noun) if in_kernel() else _in_terminal(noun))
+                show = show or shown.enter_context((_in_cell if in_kernel() else _in_terminal)(f"{noun}… {hint}"))
                 show(done, total)
 
         yield progress
 
 
 @contextlib.contextmanager
-def _in_cell(noun: str) -> Iterator[Progress]:
+def _in_cell(words: str) -> Iterator[Progress]:
     from IPython.display import display
 
     handle = display({}, raw=True, display_id=True)
     try:
-        yield lambda done, total: handle.update({"text/plain": f"{done:,} of {total:,} {noun}… {_HINT}"}, raw=True)
+        yield lambda done, total: handle.update({"text/plain": f"{done:,} of {total:,} {words}"}, raw=True)
     finally:
         handle.update({}, raw=True)
 
 
 @contextlib.contextmanager
-def _in_terminal(noun: str) -> Iterator[Progress]:
+def _in_terminal(words: str) -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
 
     console = Console(stderr=True, force_jupyter=False)
     bar = progress.Progress(
         progress.BarColumn(bar_width=20),
-        progress.TextColumn(f"{{task.completed:,}} of {{task.total:,}} {noun}… {_HINT}"),
+        progress.TextColumn(f"{{task.completed:,}} of {{task.total:,}} {words}"),
         console=console,
         auto_refresh=False,
         transient=True,
@@ -59,6 +59,6 @@ def _in_terminal(noun: str) -> Iterator[Progress]:
         redirect_stderr=False,
         disable=not console.is_interactive or is_redrawn.is_set(),
     )
-    task = bar.add_task(noun, total=0)
+    task = bar.add_task(words, total=0)
     with contextlib.nullcontext() if bar.disable else bar:
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)

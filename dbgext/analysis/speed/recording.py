@@ -24,3 +24,4 @@ class Recording:
     originals: list[Original] = field(default_factory=list)
     notes: dict[str, list[int]] = field(default_factory=dict)
     alignment: str = ""  # The method and its error, in words.
+    source: object = None  # The originals are read late, and an archive's files last only as long as this does.
