@@ -27,12 +27,19 @@ def read_logs(source: FileSource, near: float | None) -> tuple[Account, Failures
     account = Account(
         "log",
         verdict.judgement,
-        files=("standard input",) if source.name == STDIN else tuple(map(shown, source.logs)),
+        files=_names(source),
         fewest_ranks=signs.world_size or 0,
         span=(min(began, ended), max(began, ended)) if began and ended else None,
     )
     failures = verdict.failures.items()
     return account, {shown(path): Failure(why.code, f"{Path(str(path)).name}: {why}") for path, why in failures}
+
+
+def _names(source: FileSource) -> tuple[str, ...]:
+    if source.name == STDIN:
+        return ("standard input",)
+    is_named = source.logs == [Path(source.name).absolute()]
+    return (source.name,) if is_named else tuple(map(source.files.shown, source.logs))
 
 
 def _moment(stamp: str | None, near: float) -> float | None:

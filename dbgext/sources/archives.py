@@ -6,10 +6,11 @@ import os
 import shutil
 import stat
 import tarfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
@@ -21,6 +22,7 @@ GZIP = b"\x1f\x8b"
 MAX_BYTES = 2 << 30  # Unpacked.
 MAX_MEMBERS = 100_000
 _MOST_READ_BYTES = 24 << 20
+_DEEPEST = 100  # Folders. Removing them is recursive.
 _CHUNK = 1 << 20
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _PLAIN_MODES = (stat.S_IFREG, 0)  # A zip from Windows has no modes.
@@ -29,6 +31,7 @@ _UNPACK_IT = "Unpack what matters, and give that folder."
 
 class _Member(NamedTuple):
     name: str
+    modified: float  # Which of two traces or logs is the later may depend on it.
     open: Callable[[], IO[bytes] | None]
 
 
@@ -71,7 +74,7 @@ class Unpacker:
             for member in self._in_zip(content) if content.peek().startswith(_ZIP) else self._in_tar(content):
                 inside = _safe_path(member.name)
                 if inside and self._is_wanted(inside.name) and (data := member.open()):
-                    _write(data, folder / inside)
+                    _write(data, folder / inside, member.modified)
 
     def _in_zip(self, file: _Bounded) -> Iterator[_Member]:
         with zipfile.ZipFile(file) as archive:
@@ -84,7 +87,9 @@ class Unpacker:
                 raise NotImplementedError("it is not compressed with deflate")
             for entry in entries:
                 if not entry.filename.endswith(("/", "\\")) and stat.S_IFMT(entry.external_attr >> 16) in _PLAIN_MODES:
-                    yield _Member(entry.filename, partial(archive.open, entry))
+                    yield _Member(
+                        entry.filename, time.mktime((*entry.date_time, 0, 0, -1)), partial(archive.open, entry)
+                    )
 
     def _in_tar(self, file: _Bounded) -> Iterator[_Member]:
         """A header comes before its data, so a member that is too large is refused before it is unpacked."""
@@ -92,7 +97,7 @@ class Unpacker:
             for entry in archive:
                 self._count(1, max(entry.size, 0) + entry.offset_data - entry.offset)
                 if entry.isfile():
-                    yield _Member(entry.name, partial(archive.extractfile, entry))
+                    yield _Member(entry.name, entry.mtime, partial(archive.extractfile, entry))
         # tarfile takes a cut or damaged header for the end, and a file of zeros for an empty archive.
         if file.last_read != bytes(tarfile.BLOCKSIZE) or not archive.offset:
             raise EOFError
@@ -109,15 +114,17 @@ class Unpacker:
 
 def _safe_path(name: str) -> PurePosixPath | None:
     inside = PurePosixPath(name.replace("\\", "/"))
-    has_drive = os.path.splitdrive(name)[0]
-    return None if inside.is_absolute() or has_drive or ".." in inside.parts or not inside.parts else inside
+    leads_out = inside.is_absolute() or os.path.splitdrive(name)[0] or ".." in inside.parts
+    return inside if 0 < len(inside.parts) <= _DEEPEST and not leads_out else None
 
 
-def _write(data: IO[bytes], path: Path) -> None:
+def _write(data: IO[bytes], path: Path, modified: float) -> None:
     """No link is ever made, so no path can lead out of the folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with data, path.open("wb") as file:
         shutil.copyfileobj(data, file, _CHUNK)
+    with suppress(OverflowError, ValueError):
+        os.utime(path, (modified, modified))
 
 
 @contextmanager

@@ -24,6 +24,7 @@ class Kind(Enum):
     STACKS = auto()
     LOG = auto()
     UNKNOWN = auto()  # A damaged dump or trace, if it is named like the sound ones.
+    EMPTY = auto()  # Or unreadable.
     STRAY = auto()
 
 
@@ -80,7 +81,9 @@ def kind_of_found(path: Path) -> Kind:
     head = _head(path, _HEAD_BYTES)
     if archives.begins_one(head):
         return _archive_kind(path, head)
-    return _record_kind(path, head) or (Kind.LOG if _is_log(path, head) else Kind.UNKNOWN)
+    if kind := _record_kind(path, head):
+        return kind
+    return Kind.LOG if _is_log(path, head) else Kind.UNKNOWN if head else Kind.EMPTY
 
 
 def _archive_kind(path: Path, head: bytes) -> Kind:

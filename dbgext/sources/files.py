@@ -66,8 +66,11 @@ class FileSource:
     def ask(
         self, query: Query[Reply], ranks: list[int] | None, timeout: float, progress: Progress | None = None
     ) -> Replies[Reply]:
-        replies = self._best_for(query).ask(query, ranks, timeout, progress)
+        best = self._best_for(query)
+        replies = best.ask(query, ranks, timeout, progress)
         replies.failures |= self.failures
+        if best is self.snapshot and not self.is_snapshot_latest:
+            replies.failures[best.name] = Failure(Code.NO_RECORD, f"This is from {best.name}, and the dumps are later.")
         return replies
 
     def _best_for(self, query: Query[Reply]) -> SnapshotSource | DumpSource:

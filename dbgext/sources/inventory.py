@@ -80,7 +80,7 @@ class Inventory:
 
     def _add_glob(self) -> None:
         matches = [Path(match) for match in sorted(glob.glob(self.target, recursive=True))]
-        fixed = next(n for n, part in enumerate(Path(self.target).parts) if glob.has_magic(part))
+        fixed = next((n for n, part in enumerate(Path(self.target).parts) if glob.has_magic(part)), 0)
         wanted = [path for path in matches if not any(map(is_passed_over, path.parts[fixed:]))]
         self._add_found([path.absolute() for path in wanted or matches])
 
@@ -112,9 +112,9 @@ class Inventory:
         sound = [(path, kind) for kind in (Kind.TRACE, Kind.DUMP) for path in self[kind]]
         by_pattern = {pattern_of(path): kind for path, kind in sound}
         by_suffix = {(path.parent, path.suffix): kind for path, kind in sound if path.suffix}
-        for path in self[Kind.UNKNOWN]:
+        for path in self[Kind.UNKNOWN] + self[Kind.EMPTY]:
             kind = Kind.DUMP if _DUMP_NAME.fullmatch(pattern_of(path)) else by_pattern.get(pattern_of(path))
-            if not kind and not os.path.getsize(path):  # Its writer was ended first.
+            if not kind and self._kinds[path] == Kind.EMPTY:  # Its writer was ended first.
                 kind = by_suffix.get((path.parent, path.suffix))
             self._kinds[path] = kind if kind and path.suffix != ".txt" else Kind.STRAY
 

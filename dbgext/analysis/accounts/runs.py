@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import permutations
 
 from dbgext.analysis.accounts.account import Account
+from dbgext.analysis.accounts.weighing import by_weight
 from dbgext.protocol.errors import SeveralRunsError
 
 _DAY_S = 24 * 3600.0
@@ -15,7 +16,7 @@ _BY_ITS_OWN_CODE = ("raised", "out_of_memory")
 def set_apart(accounts: Sequence[Account]) -> dict[Account, str]:
     """Those that must not count, each with a sentence that says why. Of two that differ, one always stays."""
     apart: dict[Account, str] = {}
-    for account, other in permutations(accounts, 2):
+    for account, other in permutations(reversed(by_weight(accounts)), 2):
         if account in apart or other in apart:
             continue
         if why := _of_another_job(account, other) or _of_an_earlier_run(account, other) or _outdated(account, other):
@@ -24,7 +25,7 @@ def set_apart(accounts: Sequence[Account]) -> dict[Account, str]:
 
 
 def _of_another_job(account: Account, other: Account) -> str:
-    """Nothing says which job is meant, unless only one of them went wrong."""
+    """The lighter account is asked first, and gives way. If both jobs went wrong, nothing says which is meant."""
     if not (_is_smaller(account, other) or _is_smaller(other, account)):
         return ""
     if account.tells_of_fault and other.tells_of_fault:
@@ -32,8 +33,6 @@ def _of_another_job(account: Account, other: Account) -> str:
             f"These are of two jobs: {account.label} of {_size(account)} ranks, and {other.label} of {_size(other)}. "
             "Name the files of one, or a folder or glob that holds only those."
         )
-    if account.tells_of_fault or (other.witness == "log" and not other.tells_of_fault):
-        return ""
     return f"of another job, with {_size(account)} ranks and not {_size(other)}"
 
 
