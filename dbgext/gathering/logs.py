@@ -11,7 +11,7 @@ from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.logs.runs import Signs
 from dbgext.analysis.logs.verdict import judge
 from dbgext.protocol.collector import without_collector
-from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.failures import Code, Failure, Failures
 from dbgext.protocol.fanout import Progress
 from dbgext.protocol.log_lines import Report
@@ -41,10 +41,16 @@ class LogVerdict:
     signs: Signs
 
 
-@without_collector
 def judge_logs(paths: Sequence[Path], progress: Progress | None = None) -> LogVerdict:
     """`paths` are the logs of one job, and `-` is standard input. `progress` is told in `PROGRESS_NOUN`."""
-    paths = list(dict.fromkeys(paths))
+    try:
+        return _judge(list(dict.fromkeys(paths)), progress)
+    except KeyboardInterrupt:
+        raise Interruption from None
+
+
+@without_collector
+def _judge(paths: list[Path], progress: Progress | None) -> LogVerdict:
     sizes = [_size_of(path) for path in paths]
     total, done = sum(sizes), 0
 
@@ -84,13 +90,13 @@ def _read(blocks: Blocks, path: Path, name: str) -> tuple[Log, Report | None]:
         if is_report and len(report_bytes) < reports.MOST_BYTES:
             report_bytes += block.data
         if not position:
-            reader.glance_at(decoded(block.data[:_GLANCE_BYTES]), 1)
+            reader.glance_at(decoded(block.data[:_GLANCE_BYTES]))
         sieve.sift(block)
         if block.is_last:
             if position or len(block.data) > _GLANCE_BYTES:
-                reader.glance_at(decoded(block.data[-_GLANCE_BYTES:]), sieve.line_feeds)
+                reader.glance_at(decoded(block.data[-_GLANCE_BYTES:]))
             reader.end_with(decoded(block.data[-_END_BYTES:]), sieve.line_feeds)
-    reader.log.is_thinned = bool(sieve.flooding)
+    reader.log.is_thinned = sieve.has_skipped
     with contextlib.suppress(OSError):
         reader.log.modified = path.stat().st_mtime
     return reader.log, _report(name, decoded(bytes(report_bytes))) if report_bytes else None

@@ -15,6 +15,7 @@ class Line(NamedTuple):
     text: str
     cues: tuple[str, ...]  # Those that it holds, if it was picked for them.
     opening: str = ""  # After a carriage return: how the first line of that number began, which is where prefixes are.
+    before: str = ""  # The end of the text that was skipped to come here.
 
 
 class LineReader(Protocol):
@@ -33,6 +34,7 @@ class Process(NamedTuple):
     rank: int | None
     pid: int | None
     threads: list[ThreadStack]
+    is_idle: bool = False  # Its main thread, by py-spy.
 
 
 class Report(NamedTuple):

@@ -7,6 +7,16 @@ _SECRET_NAME = re.compile(
     r"token|secret|passw|credential|auth|cookie|private|api_?key|(^|[\W_])(key|pass|pwd)s?($|[\W_])", re.I
 )
 _SECRET_PART = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=[?&;,\s])\w*(token|secret|passw|key|sig)\w*=[^&;,\s]+", re.I)
+_SECRET_IN_A_LINE = re.compile(
+    r"((?:token|secret|password|api.?key|access.key)[\"']?(?:=|: ?)[\"']?"
+    r"|--[\w-]{0,30}(?:token|secret|password|key) |bearer )[^\s\"',]{8,}|\b(?:hf_|sk-|ghp_)[\w-]{16,}",
+    re.I,
+)
+
+
+def redact_line(line: str) -> str:
+    """Of a log, which may echo a command or a configuration."""
+    return _SECRET_IN_A_LINE.sub(rf"\1{REDACTED}", _SECRET_PART.sub(REDACTED, f" {line}")).removeprefix(" ")
 
 
 def redact(name: str, value: str) -> str:

@@ -4,6 +4,7 @@ import signal
 
 from dbgext.analysis.explain.findings import Finding
 from dbgext.analysis.logs.facts import Facts, ranks_of
+from dbgext.analysis.logs.last_words import REACH
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, error_words, places, who
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import Error, Finish
@@ -16,27 +17,28 @@ _ADD_LOGS = "Give the logs of all nodes together. Where one just stops, look at 
 
 
 def ended_from_outside(facts: Facts, quoter: Quoter) -> Finding | None:
-    terminations = sorted(facts.terminations, key=lambda each: not each.has_reason)
+    terminations = sorted(facts.terminations, key=lambda each: not each.is_of_the_job)
     interrupted = facts.of_kind("outside")
-    signalled = [death for death in facts.deaths if death.code in (-signal.SIGTERM, -signal.SIGINT)]
+    signalled = [death for death in facts.deaths if death.code in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)]
     if terminations:
         how = terminations[0].how
         quotes = [each.at for each in terminations if each.how == how]
     elif interrupted:
         how, quotes = f"the job was interrupted ({error_words(interrupted[0])})", [each.at for each in interrupted]
-    elif signalled and not facts.troubles:
+    elif signalled and len(signalled) == len(facts.deaths):
         how, quotes = "the job's processes were told to end from outside", [death.at for death in signalled]
     else:
         return None
     summary = f"{how}. The log shows no rank at fault"
-    return Finding(summary, "terminated", [], quoter.alike(quotes), _AFTER_TERMINATION, RELAUNCH)
+    evidence = quoter.alike(quotes) + quoter.last_output(facts, quotes[0])
+    return Finding(summary, "terminated", [], evidence, _AFTER_TERMINATION, RELAUNCH)
 
 
 def lost_peer(facts: Facts, quoter: Quoter) -> Finding | None:
     if not (victims := facts.of_kind("lost_peer")):
         return None
     ended = ranks_of(death for death in facts.deaths if not death.is_late)
-    silent = sorted(facts.ranks.difference(ranks_of(victims), ended))
+    silent = sorted(facts.ranks.difference(ranks_of(victims), ended)) if len(victims) < len(facts.ranks) else []
     maybe = f"It may be {'one of ' * (len(silent) > 1)}{name_ranks(silent)}" if silent else "It is not in this log"
     return Finding(
         f"{who(victims)} lost the connection to a peer that had ended or could not be reached. {maybe}",
@@ -75,7 +77,11 @@ def unexplained_deaths(facts: Facts, quoter: Quoter) -> Finding | None:
 
 
 def finish(facts: Facts, quoter: Quoter) -> Finding | None:
-    if not (finishes := facts.all(Finish)):
+    """DeepSpeed says it of each rank. Lightning says it of one fit, after which a program may do much more."""
+    finishes = facts.all(Finish)
+    last_lines = {log.name: log.last_lines[-1].line for log in facts.logs if log.last_lines}
+    is_of_all = len(finishes) >= len(facts.ranks) or not all(each.is_of_one_rank for each in finishes)
+    if not is_of_all or not any(last_lines.get(each.at.file, 0) - each.at.line <= REACH for each in finishes):
         return None
     return Finding("the job ran to its end", evidence=quoter.alike([each.at for each in finishes]) + _survived(facts))
 

@@ -2,14 +2,14 @@
 
 import re
 import signal
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
 from dbgext.analysis.logs.identities import Identities
 from dbgext.analysis.logs.last_words import is_of_a_launcher, last_words
-from dbgext.protocol.places import Stack
+from dbgext.protocol.places import Stack, own_frame
 from dbgext.tables.error_kinds import ErrorKind, kind_of
 from dbgext.tables.logs.events import (
     Counts,
@@ -17,6 +17,7 @@ from dbgext.tables.logs.events import (
     Event,
     Exit,
     Log,
+    Merge,
     Quote,
     Standing,
     Stood,
@@ -75,45 +76,50 @@ class Earliest:
 class Facts:
     def __init__(self, logs: list[Log]) -> None:
         self.logs = logs
+        self._by_type: dict[type[Event], list[Event]] = defaultdict(list)
+        for log in logs:
+            for event in log.events:
+                self._by_type[type(event)].append(event)
         self.identities = Identities(logs)
         self.ranks = set(range(self.identities.world_size))
+        self.is_merged = bool(self.all(Merge))
         self.terminations = self._terminations()
         terminated = Earliest(each.at for each in self.terminations)
         self.deaths = [death for death in self._deaths() if not terminated.precedes(death.at)]
+        dumps = {self.identities.rank(each.at): each.stack for each in self.all(Stood)}
+        self.stacks = {rank: stack for rank, stack in dumps.items() if rank is not None and stack}
         errors = [error for log in logs for error in last_words(log, is_job_dead=bool(self.deaths))]
-        self.stacks = {rank: each for each in self.all(Stood) if (rank := self.identities.rank(each.at)) is not None}
         self.launcher_troubles = [self._trouble(error) for error in errors if is_of_a_launcher(error)]
         raised = [self._trouble(error) for error in errors if not is_of_a_launcher(error)]
-        troubles = _first_of_each_rank(self._timeouts(raised), raised)
+        troubles = self._first_of_each_rank(self._timeouts(), raised)
         self.troubles = [trouble for trouble in troubles if not terminated.precedes(trouble.at)]
 
     def all(self, kind: type[Told]) -> list[Told]:
-        return [event for log in self.logs for event in log.events if isinstance(event, kind)]
+        return cast(list[Told], self._by_type[kind])
 
     def of_kind(self, *kinds: ErrorKind) -> list[Trouble]:
         return [trouble for trouble in self.troubles if trouble.kind in kinds]
 
     def _terminations(self) -> list[Termination]:
-        """When srun ends a step over a failed task, Slurm words it as it words `scancel`."""
+        """When srun ends a step over a failed task, Slurm and the launchers word it as they word `scancel`."""
         told = self.all(Termination)
         is_by_srun = any(stop.pid is None for stop in self.all(Stop))
-        return [each for each in told if each.has_reason or not is_by_srun]
+        return [] if is_by_srun and not any(each.is_of_the_job for each in told) else told
 
     def _deaths(self) -> list[Death]:
-        stops = self.all(Stop)
+        stops, exits = self.all(Stop), self.all(Exit)
         stopped = {(stop.at.file, stop.at.speaker.task, stop.pid) for stop in stops if stop.pid}
         forced = {stop.pid for stop in stops if stop.is_forced}
         all_stopped = Earliest(stop.at for stop in stops if stop.pid is None)
-        deaths: dict[object, Death] = {}
-        exits = self.all(Exit)
-        has_workers = any(each.who.task is None or each.who.pid for each in exits)
+        tasks_are_nodes = any(each.who.pid or each.who.local is not None for each in exits)
+        deaths: dict[Hashable, Death] = {}
         for each in exits:
             rank = self.identities.rank(each.at, each.who)
-            is_stopped = (each.at.file, each.who.task, each.who.pid) in stopped
-            is_late = is_stopped or all_stopped.precedes(each.at)
-            is_by_launcher = each.code == -signal.SIGTERM or (each.code == -signal.SIGKILL and each.who.pid in forced)
-            is_of_a_node = has_workers and rank is None and each.who.pid is None and each.host
-            if each.code != 0 and not (is_late and is_by_launcher) and not is_of_a_node:
+            is_late = (each.at.file, each.who.task, each.who.pid) in stopped or all_stopped.precedes(each.at)
+            is_forced = each.code == -signal.SIGKILL and (each.who.pid in forced or each.who.pid is None)
+            is_by_launcher = is_late and (each.code == -signal.SIGTERM or is_forced)
+            is_of_a_node = tasks_are_nodes and each.who == Who(task=each.who.task) and each.who.task is not None
+            if each.code != 0 and not is_by_launcher and not is_of_a_node:
                 key = (each.at.file, each.who) if rank is None else rank
                 deaths.setdefault(key, Death(each.at, each.who, rank, each.code, is_late))
         return list(deaths.values())
@@ -123,11 +129,10 @@ class Facts:
         first = error.origin if error.origin and not _ROUTINE.match(error.origin.text) else error
         telling = error if kind_of(first.text) == "own" and kind_of(error.text) in ("own", "out_of_memory") else first
         rank = self.identities.rank(error.at, error.who)
-        stood = self.stacks[rank].stack if rank in self.stacks else ()
-        stack = telling.stack if telling is error else error.stack[:-1] + telling.stack
-        return Trouble(telling.at, rank, kind_of(telling.text), telling.text, stack or stood, error.standing)
+        stack = telling.stack if telling is error or own_frame(telling.stack) else error.stack + telling.stack
+        return Trouble(telling.at, rank, kind_of(telling.text), telling.text, stack, error.standing)
 
-    def _timeouts(self, raised: list[Trouble]) -> list[Trouble]:
+    def _timeouts(self) -> list[Trouble]:
         """Before 2.2 a timeout has only the rank in its group, which is the global one unless two ranks share it."""
         told = [(self.identities.rank(each.at), each) for each in self.all(Timeout)]
         if any(rank is not None for rank, _ in told):
@@ -137,38 +142,36 @@ class Facts:
             is_shared = max(Counter(key[:2] for key in distinct).values(), default=0) > 1
             told = [(None if is_shared else each.group_rank, each) for each in reversed(distinct.values())]
             self.ranks.update(range(max((rank + 1 for rank, _ in told if rank is not None), default=0)))
-        counts = [each for each in reversed(self.all(Counts)) if each.is_of_timeout]
+        counts = [each for each in reversed(self.all(Counts)) if each.is_of_own_work]
         groups = {self.identities.rank(each.at): each.group for each in counts}
-        stacks = {each.rank: each.stack for each in raised if each.kind in ("timeout", "lost_peer")}
-        stacks |= {rank: each.stack for rank, each in self.stacks.items() if each.stack}
         return [
-            Trouble(
-                each.at,
-                rank,
-                "timeout",
-                "",
-                stacks.get(rank, ()),
-                timeout=each,
-                group=each.group or groups.get(rank, ""),
-            )
+            Trouble(each.at, rank, "timeout", "", timeout=each, group=each.group or groups.get(rank, ""))
             for rank, each in told
         ]
 
+    def _first_of_each_rank(self, timeouts: list[Trouble], raised: list[Trouble]) -> list[Trouble]:
+        """And all those that have no rank, unless they repeat one that has."""
+        by_rank: dict[int | None, list[Trouble]] = defaultdict(list)
+        for trouble in [*timeouts, *raised]:
+            by_rank[trouble.rank].append(trouble)
+        said = {headline(trouble.text) for trouble in raised if trouble.rank is not None}
+        troubles = [each for each in by_rank[None] if each.timeout or headline(each.text) not in said]
+        troubles = [each for each in troubles if not (timeouts and "WorkNCCL" in each.text)]
+        troubles += [_first_of(own, self.stacks.get(rank, ())) for rank, own in by_rank.items() if rank is not None]
+        return sorted(troubles, key=_position)
 
-def _first_of_each_rank(timeouts: list[Trouble], raised: list[Trouble]) -> list[Trouble]:
-    """An error that may have been survived gives way to one that was not. One with no rank may repeat one with."""
-    first: dict[int, Trouble] = {}
-    for trouble in [*timeouts, *raised]:
-        if trouble.rank is not None:
-            known = first.setdefault(trouble.rank, trouble)
-            is_surer = trouble.standing > known.standing and known.kind == "own"
-            if is_surer or (trouble.at.precedes(known.at) and trouble.standing >= known.standing and trouble.stack):
-                first[trouble.rank] = trouble
-    said = {headline(trouble.text) for trouble in raised if trouble.rank is not None}
-    nameless = [each for each in raised if each.rank is None and headline(each.text) not in said]
-    nameless = [each for each in nameless if not (timeouts and "WorkNCCL" in each.text)]
-    troubles = [*first.values(), *(each for each in timeouts if each.rank is None), *nameless]
-    return sorted(troubles, key=lambda trouble: (trouble.at.file, trouble.at.order))
+
+def _position(trouble: Trouble) -> tuple[str, int]:
+    return trouble.at.file, trouble.at.order
+
+
+def _first_of(troubles: list[Trouble], dumped: Stack) -> Trouble:
+    """Of one rank. If it may have survived them all, the last. C++ has no stack, but Python may raise the same."""
+    certain = [each for each in troubles if each.standing == Standing.FATAL or each.kind != "own"]
+    first = min(certain, key=_position) if certain else max(troubles, key=lambda each: (each.standing, each.at.order))
+    kinds = ("timeout", "lost_peer") if first.timeout else (first.kind,)
+    stack = first.stack or dumped or next((each.stack for each in certain if each.kind in kinds and each.stack), ())
+    return replace(first, stack=stack)
 
 
 def headline(text: str) -> str:

@@ -37,13 +37,11 @@ class Identities:
         fits_one_node = highest < max([_USUAL_PER_NODE, per_node, *workers.values()])
         self.has_one_node = nodes <= 1 and fits_one_node and not self._shows_other_nodes(events)
         counted = max((min(self._first_ranks.get(node) or {0}) + count for node, count in workers.items()), default=0)
-        self.mentioned = {rank for node, who in named if (rank := self._rank(node, who)) is not None}
-        self.world_size = min(max(stated, counted, max(self.mentioned, default=-1) + 1), _MOST_RANKS)
+        mentioned = {rank for node, who in named if (rank := self._rank(node, who)) is not None}
+        self.world_size = min(max(stated, counted, max(mentioned, default=-1) + 1), _MOST_RANKS)
         self.is_size_stated = stated >= self.world_size > 0
         self.is_size_known = self.is_size_stated or counted >= self.world_size > 0
-        for node, count in workers.items():
-            if (first := self._rank(node, Who(local=0))) is not None:
-                self.mentioned.update(range(first, first + count))
+        self.shown = self._shown(events, mentioned, workers)
 
     def rank(self, at: Quote, who: Who | None = None) -> int | None:
         """Of the one who speaks, or of another that the line names."""
@@ -57,13 +55,23 @@ class Identities:
 
     def _rank(self, node: _Node, who: Who) -> int | None:
         if who.rank is None and who.pid is not None:
-            who = self._by_pid.get((node, who.pid), who)
+            # Ray names a worker's host in some lines and not in others.
+            who = self._by_pid.get((node, who.pid)) or self._by_pid.get(((node[0], None, ""), who.pid), who)
         if who.rank is not None:
             return who.rank
         if who.local is None:
             return who.task if self.tasks_are_ranks else None
         firsts = self._first_ranks.get(node) or ({0} if self.has_one_node else set())
         return min(firsts) + who.local if len(firsts) == 1 else None
+
+    def _shown(self, events: list[Event], mentioned: set[int], workers: dict[_Node, int]) -> set[int]:
+        """The ranks whose errors the logs would hold: all of a launcher's, unless it tags each and may filter them."""
+        if any(event.at.speaker.local is not None for event in events):
+            return {rank for event in events if (rank := self.rank(event.at)) is not None}
+        firsts = {node: self._rank(node, Who(local=0)) for node in workers}
+        return mentioned.union(
+            *(range(first, first + workers[node]) for node, first in firsts.items() if first is not None)
+        )
 
     def _node(self, at: Quote, who: Who) -> _Node:
         return self._place_of[at.file], who.task, who.origin
@@ -82,7 +90,13 @@ class Identities:
         """A launcher names each of its workers as it ends: those that failed, and those that it stops."""
         pids: dict[_Node, set[int]] = defaultdict(set)
         for event in events:
-            pid = event.pid if isinstance(event, Stop) else event.who.pid if isinstance(event, Exit) else None
+            pid = (
+                event.pid
+                if isinstance(event, Stop)
+                else event.who.pid
+                if isinstance(event, Exit) and event.code
+                else None
+            )
             if pid is not None:
                 pids[self._node(event.at, event.at.speaker)].add(pid)
         return {node: len(each) for node, each in pids.items()}

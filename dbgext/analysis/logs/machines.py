@@ -1,8 +1,8 @@
 """What the kernel and the GPU's driver logged. They know pids, and not ranks."""
 
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
+from dbgext.analysis.logs.deaths import USE_LESS_OF_THE_HOST
 from dbgext.analysis.logs.facts import Facts
-from dbgext.analysis.logs.failures import USE_LESS_OF_THE_HOST
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, grouped
 from dbgext.tables.logs.events import MemoryKill, Xid
 

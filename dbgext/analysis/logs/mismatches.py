@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
-from dbgext.analysis.logs.facts import Facts, Trouble, ranks_of
+from dbgext.analysis.logs.facts import Earliest, Facts, Trouble, ranks_of
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, grouped, places, plain, who
 from dbgext.protocol.places import is_in_torch, own_frame
 from dbgext.tables.logs.events import DEFAULT_GROUP
@@ -15,40 +15,42 @@ _OWN_CALL = re.compile(
 _SHAPE = re.compile(r", TensorShape=(\[[\d, ]*\]), TensorDtypes=(\w+)")
 _SAME_SIZE_ON_ALL = {"ALLREDUCE", "BROADCAST", "REDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE"}
 _BETWEEN_TWO = {"SEND", "RECV", "COALESCED", "send", "recv", "isend", "irecv", "batch_isend_irecv"}
+_SAME_MODEL = "Build the same model on every rank. If a rank has 0 parameters by that count, suspect the links instead."
 _REMEDY = "All ranks of a group must make the same calls, in the same order, on tensors of the same size and dtype."
 
 
 def reported_mismatch(facts: Facts, quoter: Quoter) -> Finding | None:
     """torch's own check gives each rank's call. gloo only aborts, on whichever rank got too many bytes."""
-    if not (reports := facts.of_kind("mismatch")):
+    timed_out = Earliest(each.at for each in facts.of_kind("timeout"))  # DDP compares garbage after one.
+    if not (reports := [each for each in facts.of_kind("mismatch") if not timed_out.precedes(each.at)]):
         return None
     if len(sides := grouped(reports, _checked_call)) > 1 and all(map(_checked_call, reports)):
-        return _between(sides, _checked_call, quoter, is_proven=len(ranks_of(reports)) == len(facts.ranks))
+        return _between(sides, _checked_call, quoter, unheard=len(facts.ranks) - len(ranks_of(reports)))
     peers = facts.of_kind("lost_peer", "timeout")
-    aborted = ranks_of(reports) or ranks_of(each for each in facts.deaths if each.is_by_signal and not each.is_late)
+    is_of_ddp = any(word in reports[0].text for word in ("DDP expects", "same param"))
+    about = "the model that DDP wraps" if is_of_ddp else "a collective or the size of its tensor"
     return Finding(
-        "the ranks disagreed on a collective or on the size of its tensor, and the log does not show who was right",
+        f"the ranks disagreed on {about}{at_line(reports[0].stack)}, and the log does not show which are right",
         "mismatch",
         evidence=quoter.troubles(reports, "noticed it") + quoter.troubles(peers, "then failed"),
-        remedy=_REMEDY,
+        remedy=_SAME_MODEL if is_of_ddp else _REMEDY,
         next_step=RELAUNCH,
-        where=places([*reports, *peers]),
-        suspects=sorted(facts.ranks) or aborted,
+        where=places(group[0] for group in grouped([*reports, *peers], lambda each: own_frame(each.stack))),
+        suspects=sorted(facts.ranks),
     )
 
 
 def mismatch_in_timeouts(waits: list[Trouble], facts: Facts, quoter: Quoter) -> Finding | None:
     """NCCL's timeouts say which call of which group. gloo's have only a stack, so the group is a guess."""
-    timed = [each for each in waits if each.timeout and each.timeout.op not in _BETWEEN_TWO]
+    unheard = len(facts.ranks) - len(ranks_of(waits))
+    timed = [each for each in waits if each.timeout and each.timeout.op not in _BETWEEN_TWO and _group(each)]
     for alike in grouped(timed, lambda each: (_group(each), each.timeout and each.timeout.number)):
-        if len(sides := grouped(alike, _timed_call)) > 1 and _group(alike[0]):
-            is_whole = _group(alike[0]) != DEFAULT_GROUP or len(alike) == len(facts.ranks)
-            return _between(sides, _timed_call, quoter, is_proven=is_whole)
-    if timed or set(ranks_of(waits)) < facts.ranks or not all(map(_called, waits)):
+        if len(sides := grouped(alike, _timed_call)) > 1:
+            return _between(sides, _timed_call, quoter, unheard)
+    calls = set(map(_called, waits))
+    if unheard or any(each.timeout for each in waits) or len(calls) < 2 or calls & {"", *_BETWEEN_TWO}:
         return None
-    sides = grouped(waits, _called)
-    is_collective = _BETWEEN_TWO.isdisjoint(map(_called, waits))
-    return _between(sides, _called, quoter, is_proven=False) if len(sides) > 1 and is_collective else None
+    return _between(grouped(waits, _called), _called, quoter, unheard=None)
 
 
 def _group(trouble: Trouble) -> str:
@@ -76,10 +78,13 @@ def _called(trouble: Trouble) -> str:
     return next(calls, "")
 
 
-def _between(sides: list[list[Trouble]], call: Callable[[Trouble], str], quoter: Quoter, is_proven: bool) -> Finding:
-    """The smaller side is blamed, and a tie names both."""
+def _between(
+    sides: list[list[Trouble]], call: Callable[[Trouble], str], quoter: Quoter, unheard: int | None
+) -> Finding:
+    """The smaller side is blamed, and a tie names both, unless the ranks that are unheard could tip the scale."""
     sides = sorted(sides, key=len)
     is_tie = len(sides[-1]) == len(sides[-2])
+    is_proven = unheard is not None and (not unheard or len(sides[-1]) > len(sides[-2]) + unheard)
     blamed = ranks_of(each for side in (sides if is_tie else sides[:-1]) for each in side)
     odd, usual = (
         f"{who(side)} called {plain(call(side[0]))}{at_line(side[0].stack)}" for side in (sides[0], sides[-1])

@@ -31,6 +31,7 @@ def lagging_members(report: Report, identities: Identities, quoter: Quoter) -> F
     else:
         has = verb(named or [pid], "has", "have")
         state = f"{subject} {has} launched {launched:,} collectives, and others {_most_launched(communicator):,}"
+        state += ". If that lasts, the job hangs"
     is_proven = len(odd) == 1
     return Finding(
         state,

@@ -11,15 +11,18 @@ from dbgext.tables.logs.events import (
     Finish,
     GiveUp,
     Log,
-    Quote,
     Size,
     SlurmJob,
     Standing,
     Start,
+    Stop,
     Termination,
+    minutes_of,
 )
 
 _WENT_ON = 30  # Lines after torchrun's word of a failure, with no summary, which show that it started over.
+_MINUTES_TO_DIE = 10  # Of a job that is ended from outside.
+_MINUTES_BETWEEN_NODES = 180  # The others may wait for a dead node as long as their timeout.
 
 
 @dataclass(frozen=True)
@@ -36,106 +39,137 @@ class Signs:
 @dataclass(frozen=True)
 class Run:
     logs: list[Log]
-    earlier_ends: list[Quote]  # For each file with earlier runs, the line at which the one before the last failed.
-    earlier_attempts: int  # Folders of torchrun's.
+    earlier: list[Log]  # The same job's earlier attempts, or the runs that this one was appended to.
     other_jobs: list[str]  # Files.
 
 
 def last_run(logs: list[Log]) -> Run:
-    cut = [_last_in(log) for log in logs]
-    kept, others = _last_job([log for log, _ in cut])
+    parts = {log.name: _cut_before_last(log) for log in logs}
+    kept, others = _last_job([last for _, last in parts.values()])
     attempt = max((log.attempt or 0 for log in kept), default=0)
     latest = [log for log in kept if log.attempt in (None, attempt)]
-    names = {log.name for log in latest}
-    earlier = {log.attempt for log in kept} - {None, attempt}
-    return Run(latest, [end for _, end in cut if end and end.file in names], len(earlier), others)
+    earlier = [log for log in kept if log.attempt not in (None, attempt)]
+    return Run(latest, earlier + [before for log in latest if (before := parts[log.name][0])], others)
 
 
 def signs_of(logs: list[Log], world_size: int | None = None) -> Signs:
     events = [event for log in logs for event in log.events]
     quotes = [*(event.at for event in events), *(line for log in logs for line in log.last_lines)]
-    times = sorted(quote.time for quote in quotes if quote.time)
+    times = [quote.time for quote in quotes if quote.time]
     return Signs(
         world_size,
         frozenset(event.number for event in events if isinstance(event, SlurmJob)),
         frozenset(event.host for event in events if isinstance(event, Exit) and event.host),
-        times[0] if times else None,
-        times[-1] if times else None,
+        min(times, default=None),
+        max(times, default=None),
     )
 
 
-def _last_in(log: Log) -> tuple[Log, Quote | None]:
+def _cut_before_last(log: Log) -> tuple[Log | None, Log]:
     """A restart keeps the job's size. A new launch may not."""
-    launch = max(_new_launches(log.events), default=0)
+    launch = max([0, *_starts_after_an_end(log.events), *_second_deaths(log.events)])
     start = launch + max(_restarts(log.events[launch:], log), default=0)
     if not start:
-        return log, None
-    earlier = log.events[:start]
-    ends = [event for event in earlier if isinstance(event, Exit) and event.launcher is not None]
-    ends_otherwise = [event for event in earlier if isinstance(event, Exit | Termination | Finish)]
+        return None, log
     lasting = [event for event in log.events[launch:start] if isinstance(event, Size | SlurmJob)]
-    return replace(log, events=lasting + log.events[start:]), (ends or ends_otherwise or earlier)[-1].at
+    before = replace(log, events=log.events[:start], last_lines=[log.events[start - 1].at])
+    return before, replace(log, events=[*lasting, *log.events[start:]])
 
 
-def _new_launches(events: list[Event]) -> Iterator[int]:
-    """After an end, a launcher starts, or a rank that has ended fails again."""
-    end = 0
-    ended: set[int | None] = set()
+def _starts_after_an_end(events: list[Event]) -> Iterator[int]:
+    """A launcher begins again, or anything happens long after the job was ended from outside."""
+    end, dead_by = 0, None
     for index, event in enumerate(events):
-        if end and (isinstance(event, Start) or _rank_that_fails(event) in ended):
+        is_long_after = dead_by is not None and event.at.time and minutes_of(event.at.time) > dead_by
+        if end and (isinstance(event, Start) or is_long_after):
             yield end
-            end, ended = 0, set()
-        if isinstance(event, Exit) and event.who.rank is not None:
-            ended.add(event.who.rank)
-        if isinstance(event, GiveUp | Termination | Finish) or (end and isinstance(event, Exit) and not event.launcher):
+            end, dead_by = 0, None
+        if isinstance(event, Termination) and event.at.time:
+            dead_by = minutes_of(event.at.time) + _MINUTES_TO_DIE
+        if isinstance(event, GiveUp | Termination | Finish) or (end and isinstance(event, Exit | Stop)):
             end = index + 1
 
 
-def _rank_that_fails(event: Event) -> int | None:
-    if isinstance(event, Exit):
-        return event.who.rank
-    is_uncaught = isinstance(event, Error) and event.standing == Standing.FATAL
-    return event.at.speaker.rank if is_uncaught else None
+def _second_deaths(events: list[Event]) -> Iterator[int]:
+    """A node has one summary in a run, and a rank that it lists raises nothing afterwards."""
+    end = 0
+    roots: dict[int, int | None] = {}
+    listed: set[int | None] = set()
+    for index, event in enumerate(events):
+        node = _node_of(event)
+        is_summarised_again = isinstance(event, Exit) and node in roots and roots[node] != event.who.pid
+        if end and (is_summarised_again or (_is_uncaught(event) and event.at.speaker.rank in listed)):
+            yield end
+            end, roots, listed = 0, {}, set()
+        if isinstance(event, Exit) and node is not None:
+            end, roots[node] = index + 1, event.who.pid
+            listed.add(event.who.rank)
+
+
+def _node_of(event: Event) -> int | None:
+    """For the last entry of a summary, the first rank of its node."""
+    if not (isinstance(event, Exit) and event.ends_a_summary) or event.who.rank is None:
+        return None
+    return event.who.rank - (event.who.local or 0)
 
 
 def _restarts(events: list[Event], log: Log) -> Iterator[int]:
     """torchrun says nothing of a restart by default. It reports a failure, and then does not give up."""
-    by_launcher: dict[Hashable, list[int]] = defaultdict(list)
+    by_launcher: dict[Hashable, dict[int | None, int]] = defaultdict(dict)
     for index, event in enumerate(events):
         if isinstance(event, Exit) and event.launcher is not None:
-            by_launcher[event.at.speaker, event.launcher].append(index)
-    given_up = [index for index, event in enumerate(events) if isinstance(event, GiveUp)]
-    summaries = sum("Root Cause" in events[index].at.text for index in given_up)
+            by_launcher[event.at.speaker, event.launcher][event.who.pid] = index
+    summaries = sum(_node_of(event) is not None for event in events)
     if sum(map(len, by_launcher.values())) <= summaries:
         return  # In containers, the launchers of several nodes have one pid.
-    for failures in by_launcher.values():
-        is_followed = not given_up and log.last_lines[-1].line - events[failures[-1]].at.line > _WENT_ON
-        yield from (index + 1 for index in (failures if is_followed else failures[:-1]))
+    has_given_up = summaries or any(isinstance(event, GiveUp) for event in events)
+    for by_worker in by_launcher.values():
+        *earlier, last = sorted(by_worker.values())
+        went_on = not has_given_up and any(end.line - events[last].at.line > _WENT_ON for end in log.last_lines)
+        yield from (index + 1 for index in ([last] if went_on else earlier))
 
 
 def _last_job(logs: list[Log]) -> tuple[list[Log], list[str]]:
-    """Files are of two jobs if they claim different things of one: its id, or how one of its nodes ended."""
+    """Files are of two jobs if they claim different things of one, or if their ends lie hours apart."""
+    by_launcher: dict[str, list[Log]] = defaultdict(list)
+    for log in logs:
+        by_launcher[log.folder or log.name.removesuffix(".gz").removesuffix(".out").removesuffix(".err")].append(log)
     claims: dict[Hashable, Hashable] = {}
+    ended: int | None = None
     others: set[str] = set()
-    for log in sorted(logs, key=lambda log: (signs_of([log]).last_time or "", log.modified), reverse=True):
-        own = dict(_claims(log))
-        if any(claims.get(key, value) != value for key, value in own.items()):
-            others.add(_stem(log))
+    for files in sorted(by_launcher.values(), key=_age, reverse=True):
+        own, own_end = dict(_claims(files)), _end_of(files)
+        is_apart = ended is not None and own_end is not None and abs(ended - own_end) > _MINUTES_BETWEEN_NODES
+        if is_apart or any(claims.get(key, value) != value for key, value in own.items()):
+            others.update(log.name for log in files)
         else:
-            claims |= own
-    return [log for log in logs if _stem(log) not in others], [log.name for log in logs if _stem(log) in others]
+            claims.update(own)
+            ended = ended or own_end
+    return [log for log in logs if log.name not in others], [log.name for log in logs if log.name in others]
 
 
-def _stem(log: Log) -> str:
-    """The same for the files of one launcher."""
-    return log.folder or log.name.removesuffix(".gz").removesuffix(".out").removesuffix(".err")
+def _age(files: list[Log]) -> tuple[int, str, float]:
+    signs = signs_of(files)
+    return max(signs.slurm_jobs, default=0), signs.last_time or "", max(log.modified for log in files)
 
 
-def _claims(log: Log) -> Iterator[tuple[Hashable, Hashable]]:
-    for event in log.events:
-        if isinstance(event, SlurmJob):
-            yield "id", event.number
-        elif isinstance(event, Exit) and event.who.rank is not None and event.who.local is not None:
-            yield ("last pid in the summary of the node from rank", event.who.rank - event.who.local), event.who.pid
-        elif log.folder and event.at.speaker.rank is not None:
-            yield ("folder of rank", event.at.speaker.rank), log.folder
+def _end_of(files: list[Log]) -> int | None:
+    ends = (event.at.time for log in files for event in log.events if isinstance(event, Exit | Termination | Finish))
+    return max(map(minutes_of, filter(None, ends)), default=None)
+
+
+def _claims(files: list[Log]) -> Iterator[tuple[Hashable, Hashable]]:
+    for log in files:
+        for event in log.events:
+            if isinstance(event, SlurmJob):
+                yield "id", event.number
+            elif isinstance(event, Exit) and (node := _node_of(event)) is not None:
+                yield ("first pid to fail on the node of rank", node), event.who.pid
+            elif log.folder and event.at.speaker.rank is not None:
+                yield ("folder of rank", event.at.speaker.rank), log.folder
+            elif isinstance(event, Error) and _is_uncaught(event) and event.at.speaker.rank is not None:
+                yield ("last frame of rank", event.at.speaker.rank), event.stack[-1]
+
+
+def _is_uncaught(event: Event) -> bool:
+    return isinstance(event, Error) and event.standing == Standing.FATAL and bool(event.stack)

@@ -10,7 +10,7 @@ from dbgext.analysis.logs.words import RELAUNCH, Quoter, grouped, plain
 from dbgext.analysis.stances import synchronises
 from dbgext.protocol.log_lines import Process, Report
 from dbgext.protocol.places import Frame, Stack, is_in_torch, is_pythons_own, own_frame, short_place
-from dbgext.protocol.ranksets import format_ranks, name_ranks
+from dbgext.protocol.ranksets import name_ranks
 
 _WAITING_MODULES = ("torch.distributed", "torch.autograd", "torch._tensor", "torch.nn.parallel", "torch._ops")
 _NO_RANK = ("launch_agent", "_worker_loop", "_process_worker", "_compile_worker")
@@ -37,6 +37,11 @@ class _Stand:
         python = [frame for frame in self.stack if frame.file.endswith(".py")]
         return any(is_in_torch(each.file, *_WAITING_MODULES) or synchronises(each) for each in python[-1:])
 
+    @property
+    def is_blocked(self) -> bool:
+        """Else it may only have been caught at work. A rank that gave no stack could not even answer."""
+        return self.process.is_idle or not self.stack or _is_standard(self.stack[-1].file)
+
 
 def _is_standard(file: str) -> bool:
     package = file.partition("/")[0].removesuffix(".py")
@@ -48,7 +53,7 @@ def odd_stacks(reports: list[Report], identities: Identities, quoter: Quoter) ->
         return None
     groups = sorted(grouped(stands, lambda each: (each.frame, each.stack[-1:])), key=len)
     waiting = [each for each in stands if each.waits]
-    odd = [each for each in stands if not each.waits]
+    odd = [each for each in stands if not each.waits and each.is_blocked]
     finding = Finding(
         f"in the stacks of {_name(stands)}, none stands out",
         evidence=[line for group in groups[:MOST_EXAMPLES] for line in _evidence(group, quoter)],
@@ -58,7 +63,7 @@ def odd_stacks(reports: list[Report], identities: Identities, quoter: Quoter) ->
     if waiting and odd:
         finding.summary = (
             f"{_name(waiting)} {verb(waiting, 'waits', 'wait')} in torch{_at(waiting[0])}, probably for "
-            f"{_name(odd)}, which {verb(odd, 'is', 'are')} elsewhere{_at(odd[0])}"
+            f"{_name(odd)}, which {_elsewhere(odd)}"
         )
         finding.cause, finding.remedy = "absent", REMEDIES["absent"]
     else:
@@ -77,6 +82,7 @@ def _stands(reports: list[Report], identities: Identities) -> list[_Stand]:
     latest = {
         (process.rank, process.pid): (report, process, _main_stack(process))
         for report in sorted(reports, key=lambda report: report.file)
+        if any(process.threads for process in report.processes)  # The debug server writes on after the ranks have died.
         for process in report.processes
     }
     found = [each for each in latest.values() if not any(frame.function in _NO_RANK for frame in each[2])]
@@ -96,7 +102,15 @@ def _name(stands: list[_Stand]) -> str:
     if all(each.is_rank_sure for each in stands):
         return name_ranks(each.rank for each in stands)
     pids = [each.process.pid or 0 for each in stands]
-    return f"{len(pids)} processes" if len(pids) > MOST_EXAMPLES else f"pid {format_ranks(pids).replace(',', ', ')}"
+    return (
+        f"{len(pids)} processes"
+        if len(pids) > MOST_EXAMPLES
+        else f"{verb(pids, 'pid', 'pids')} {', '.join(map(str, pids))}"
+    )
+
+
+def _elsewhere(odd: list[_Stand]) -> str:
+    return f"{verb(odd, 'is', 'are')} blocked elsewhere{_at(odd[0])}" if odd[0].stack else "gave no stack"
 
 
 def _at(stand: _Stand) -> str:

@@ -13,13 +13,11 @@ from dbgext.analysis.logs.mismatches import reported_mismatch
 from dbgext.analysis.logs.ras import lagging_members
 from dbgext.analysis.logs.runs import Run, Signs, last_run, signs_of
 from dbgext.analysis.logs.stacks import odd_stacks
-from dbgext.analysis.logs.timeouts import hang
+from dbgext.analysis.logs.timeouts import hang, hang_with_no_timeout
 from dbgext.analysis.logs.words import Quoter, blind_spots, plain
 from dbgext.protocol.log_lines import Report
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import Log, MemoryKill
-
-_MOST_FINDINGS = 6
 
 
 def _killed_for_memory(facts: Facts, quoter: Quoter) -> Finding | None:
@@ -32,6 +30,7 @@ def _killed_for_memory(facts: Facts, quoter: Quoter) -> Finding | None:
 _ENDS: tuple[tuple[str, Callable[[Facts, Quoter], Finding | None]], ...] = (
     ("failed", reported_mismatch),
     ("hung", hang),
+    ("hung", hang_with_no_timeout),
     ("failed", _killed_for_memory),
     ("failed", endings.ended_from_outside),
     ("failed", endings.lost_peer),
@@ -46,13 +45,13 @@ def judge(logs: list[Log], reports: list[Report]) -> tuple[Judgement, Signs]:
     facts, quoter = Facts(run.logs), Quoter(has_several_files=len(logs) > 1)
     state, findings = _end_of(facts, quoter)
     seen = _seen_by_tools(reports, facts, quoter)
-    if not findings and seen:
-        state = "hung" if seen[0].cause == "absent" and seen[0].where else "unknown"
-        findings = seen
-    elif not findings:
-        findings = [endings.no_ending(facts, quoter)]
-    else:
+    if findings:
         findings = _joined(state, findings, seen)
+    elif seen:
+        # Only stacks have lines, and only they show that a rank is blocked.
+        state, findings = "hung" if seen[0].cause == "absent" and seen[0].where else "unknown", seen
+    else:
+        findings = [endings.no_ending(facts, quoter)]
     summary = f"{state.upper()}: {findings[0].summary}.{_also(findings)}{_which_run(run)}"
     notes = [*(blind_spots(facts) if state in ("failed", "hung") else []), *_left_out(run, quoter)]
     return Judgement(state, summary, findings, outlook=" ".join(notes)), signs_of(run.logs, len(facts.ranks) or None)
@@ -60,10 +59,6 @@ def judge(logs: list[Log], reports: list[Report]) -> tuple[Judgement, Signs]:
 
 def _end_of(facts: Facts, quoter: Quoter) -> tuple[str, list[Finding]]:
     if findings := first_failures(facts, quoter):
-        untold = findings[_MOST_FINDINGS - 1 :]
-        if len(untold) > 1:
-            ranks = sorted({rank for finding in untold for rank in finding.culprits})
-            findings[_MOST_FINDINGS - 1 :] = [Finding(f"{len(untold):,} more failures", untold[0].cause, ranks)]
         return "failed", findings
     for state, find in _ENDS:
         if finding := find(facts, quoter):
@@ -97,19 +92,21 @@ def _joined(state: str, findings: list[Finding], seen: list[Finding]) -> list[Fi
 
 def _also(findings: list[Finding]) -> str:
     others = {rank for finding in findings[1:] for rank in finding.culprits}.difference(findings[0].culprits)
-    return f" Also, {name_ranks(others)} failed in another way." if others else ""
+    return f" {name_ranks(others).capitalize()} failed too." if others else ""
 
 
 def _which_run(run: Run) -> str:
     if run.other_jobs:
         return " The files are of several jobs, and this is the last."
-    return " This is the last of several attempts or runs." if run.earlier_ends or run.earlier_attempts else ""
+    return " This is the last of several attempts or runs." if run.earlier else ""
 
 
 def _left_out(run: Run, quoter: Quoter) -> list[str]:
-    notes = [
-        f"The attempt or run before it ended at {quoter.position(at.file, at.line)}." for at in run.earlier_ends[:1]
-    ]
+    """A restart often fails of what the attempt before it left behind, so that one's end is told too."""
+    notes = []
+    if run.earlier:
+        state, findings = _end_of(Facts(last_run(run.earlier).logs), quoter)
+        notes += [f"The one before it {state}: {finding.summary}." for finding in findings[:1]]
     if run.other_jobs:
         names = ", ".join(plain(name, 80) for name in run.other_jobs[:MOST_EXAMPLES])
         notes.append(f"Left out: {names}{', …' * (len(run.other_jobs) > MOST_EXAMPLES)}.")

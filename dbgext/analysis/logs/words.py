@@ -8,9 +8,9 @@ from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, Where, 
 from dbgext.analysis.logs.facts import Facts, Trouble, headline, ranks_of
 from dbgext.protocol.places import Stack, own_frame, short_place
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.protocol.redaction import redact
+from dbgext.protocol.redaction import redact_line
 from dbgext.protocol.text import one_line
-from dbgext.tables.logs.events import Quote
+from dbgext.tables.logs.events import LastOutput, Quote
 
 Item = TypeVar("Item")
 RELAUNCH = "dbgext run -- <your launch command>, which keeps each rank's last stacks and collectives"
@@ -25,7 +25,7 @@ def plain(text: str, most: int = 160) -> str:
 
 
 def _safe(text: str, most: int) -> str:
-    return one_line(redact("", f" {text}"), most)
+    return one_line(redact_line(text), most)
 
 
 def error_words(trouble: Trouble) -> str:
@@ -58,10 +58,12 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
 
 
 def likeness(trouble: Trouble) -> Hashable:
-    """The same error from the same line, whatever its numbers."""
+    """The same type of error from the same line. Of C++, which has neither, the same words."""
     if timeout := trouble.timeout:
         return trouble.group, timeout.number, timeout.op, timeout.elements
-    return _NUMBERS.sub("", headline(trouble.text))[:200], own_frame(trouble.stack)
+    if trouble.stack:
+        return trouble.kind, trouble.text.partition(":")[0].strip(), own_frame(trouble.stack)
+    return _NUMBERS.sub("", headline(trouble.text))
 
 
 class Quoter:
@@ -89,6 +91,13 @@ class Quoter:
         more = f" and {len(rest) - _MOST_NUMBERS:,} more" if len(rest) > _MOST_NUMBERS else ""
         return [self.quote(first), f"the like at {listed}{more}"]
 
+    def last_output(self, facts: Facts, end: Quote) -> list[str]:
+        """What the job had printed last when its end began, in the file that tells of it."""
+        outputs = (each for each in facts.all(LastOutput) if each.at.file == end.file and each.at.order <= end.order)
+        if not (first := next(outputs, None)):
+            return []
+        return ["the last lines before that:", *(self.line(end.file, number, text) for number, text in first.lines)]
+
     def troubles(self, troubles: Iterable[Trouble], did: str) -> list[str]:
         """Each group of alike ones: who, where in the program, and its line."""
         groups = grouped(troubles, likeness)
@@ -103,8 +112,10 @@ class Quoter:
 def blind_spots(facts: Facts) -> list[str]:
     """Which ranks the logs cannot show."""
     identities = facts.identities
-    unseen = facts.ranks - identities.mentioned - set(ranks_of(facts.troubles))
-    said = [f"The logs show nothing of {name_ranks(unseen)}."] if unseen else []
+    unseen = facts.ranks - identities.shown - set(ranks_of(facts.troubles))
+    said = [f"No line is known to be from {name_ranks(unseen)}."] if unseen else []
     if facts.ranks and not identities.is_size_stated and not (identities.is_size_known and identities.has_one_node):
-        said.append(f"They do not say whether the job has more than {len(facts.ranks):,} ranks.")
+        said.append(f"The log does not say whether the job has ranks above {max(facts.ranks)}.")
+    if facts.is_merged:
+        said.append("Ray has merged the lines of several ranks. RAY_DEDUP_LOGS=0 would show each.")
     return said

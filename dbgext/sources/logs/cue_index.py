@@ -6,6 +6,7 @@ all of its own such words were seen.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,4 +40,4 @@ class CueIndex:
         seen = np.zeros(1 << _BITS, np.bool_)
         seen[_slots(block)] = True
         fits = np.logical_and.reduceat(seen[self._slots], self._starts)
-        return [self._cues[index] for index in np.flatnonzero(fits.reshape(-1, _STRIDE).any(axis=1))]
+        return list(compress(self._cues, fits.reshape(-1, _STRIDE).any(axis=1).flat))

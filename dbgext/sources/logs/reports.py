@@ -32,4 +32,4 @@ def _sections(lines: list[str]) -> Iterator[Process]:
             threads = stack_text.from_faulthandler(text) or stack_text.from_py_spy(text)
             yield Process(start + 1, heading, int(ranked[1]), None, threads)
         elif (spied := _SPY_HEADING.match(heading)) and (threads := stack_text.from_py_spy(text)):
-            yield Process(start + 1, heading, None, int(spied[1]), threads)
+            yield Process(start + 1, heading, None, int(spied[1]), threads, '(idle): "MainThread"' in text)

@@ -18,9 +18,10 @@ from dbgext.sources.logs.cue_index import CueIndex
 MOST_PASSAGES = 20_000  # For one cue in one file.
 _MOST_HINTS = 500
 _RAREST = 4
-_PASSAGE_BYTES = 2000
+_PASSAGE_BYTES, _SHAPE_BYTES = 600, 60
 _LONGEST_LINE = 4000
 _OPENING_BYTES = 200
+_BEFORE_BYTES = 2000
 _MOST_COLOURS = 5000  # In a block. With more, only the lines that are picked lose them.
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _WORDS = (string.ascii_letters + string.digits).encode()
@@ -33,7 +34,7 @@ class Sieve:
         self._index, self._hints, self._reader = index, hints, reader
         self._followed: Counter[bytes] = Counter()
         self.line_feeds = 0
-        self.flooding: set[str] = set()  # The cues of which some passages were skipped.
+        self.has_skipped = False
 
     def sift(self, block: Block) -> None:
         data = block.data
@@ -56,7 +57,7 @@ class Sieve:
         if is_last or self._followed[cue] < MOST_PASSAGES:
             self._followed[cue] += len(offsets)
             return offsets
-        self.flooding.add(cue.decode())
+        self.has_skipped = True
         return _rarest(offsets, passages)
 
     def _read(self, data: bytes, hits: list[tuple[int, str]]) -> None:
@@ -70,7 +71,8 @@ class Sieve:
                 cues.append(hits.pop()[1])
             self.line_feeds += data.count(b"\n", counted, start)
             opening = _opening(data, start) if start and data[start - 1] != ord("\n") else ""
-            self._reader.read(Line(self.line_feeds + 1, decoded(data[start:end]), tuple(cues), opening))
+            before = decoded(data[max(unread, start - _BEFORE_BYTES) : start])
+            self._reader.read(Line(self.line_feeds + 1, decoded(data[start:end]), tuple(cues), opening, before))
             counted = start
             unread = end + 2 if data.startswith(b"\r\n", end) else end + data.startswith((b"\r", b"\n"), end)
         self.line_feeds += data.count(b"\n", counted)
@@ -82,7 +84,7 @@ def decoded(data: bytes) -> str:
 
 def _rarest(offsets: list[int], passages: list[bytes]) -> list[int]:
     """Passages are alike if their punctuation is, whatever names and numbers they hold."""
-    shapes = [passage[:_PASSAGE_BYTES].translate(None, _WORDS) for passage in passages]
+    shapes = [passage[:_PASSAGE_BYTES].translate(None, _WORDS)[:_SHAPE_BYTES] for passage in passages]
     counts = Counter(shapes)
     return [offsets[shapes.index(shape)] for shape in sorted(counts, key=counts.__getitem__)[:_RAREST]]
 

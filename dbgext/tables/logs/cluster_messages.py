@@ -29,13 +29,14 @@ _SIGNAL_BY_WORDS = {
 
 @forms.reads(
     " CANCELLED AT ",
-    pattern=r"\*\*\* (?:JOB|STEP) (\d{1,12})\S{0,20} (?:ON \S{1,200} )?CANCELLED AT \S{1,40}"
+    pattern=r"\*\*\* (JOB|STEP) (\d{1,12})\S{0,20} (?:ON \S{1,200} )?CANCELLED AT \S{1,40}"
     r"(?: DUE TO ([A-Z ]{1,20}))?",
 )
 def _cancelled(at: Quote, found: Found) -> list[Event]:
     """The node that it names only reports it."""
-    how = _BY_REASON.get((found[2] or "").strip())
-    return [SlurmJob(at, int(found[1])), Termination(at, how or "the Slurm job was cancelled", has_reason=bool(how))]
+    how = _BY_REASON.get((found[3] or "").strip())
+    termination = Termination(at, how or "the Slurm job was cancelled", is_of_the_job=bool(how) or found[1] == "JOB")
+    return [SlurmJob(at, int(found[2])), termination]
 
 
 @forms.reads(

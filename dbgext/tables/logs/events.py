@@ -35,6 +35,12 @@ class Quote(NamedTuple):
         return "" < self.time < other.time
 
 
+def minutes_of(time: str) -> int:
+    """Since the year began, roughly: every month has 31 days."""
+    month, day, hour, minute = (int(time[start : start + 2]) for start in (0, 3, 6, 9))
+    return ((month * 31 + day) * 24 + hour) * 60 + minute
+
+
 class Standing(IntEnum):
     """How sure it is that an error ended its process."""
 
@@ -79,13 +85,23 @@ class Frozen(Event):
 
 
 @dataclass(slots=True)
+class Abort(Event):
+    """NCCL's watchdog takes its process down, over a collective that the rank had issued."""
+
+
+@dataclass(slots=True)
+class Merge(Event):
+    """Ray has shown one rank's line for the alike lines of several."""
+
+
+@dataclass(slots=True)
 class Counts(Event):
     """How far a rank had come in an NCCL group."""
 
     group: str
     group_rank: int
     enqueued: int
-    is_of_timeout: bool  # Else another rank's timeout made it tell.
+    is_of_own_work: bool  # Else the signal that some rank had timed out made it tell.
 
 
 @dataclass(slots=True)
@@ -103,6 +119,7 @@ class Exit(Event):
     code: int | None  # Negative for a signal.
     launcher: int | None = None  # The pid of a torchrun, in the line with which it ends an attempt.
     host: str = ""
+    ends_a_summary: bool = False
 
 
 @dataclass(slots=True)
@@ -123,7 +140,7 @@ class Termination(Event):
     """The job is ended from outside."""
 
     how: str  # A clause.
-    has_reason: bool = False
+    is_of_the_job: bool = False  # Else it may be srun's end of a step, over a task that failed.
 
 
 @dataclass(slots=True)
@@ -139,6 +156,13 @@ class Xid(Event):
 
 
 @dataclass(slots=True)
+class LastOutput(Event):
+    """The program's own lines, by their numbers, before a message that may begin its end."""
+
+    lines: list[tuple[int, str]]
+
+
+@dataclass(slots=True)
 class Start(Event):
     """A launcher begins."""
 
@@ -146,6 +170,8 @@ class Start(Event):
 @dataclass(slots=True)
 class Finish(Event):
     """A launcher's or a framework's word that the work is done."""
+
+    is_of_one_rank: bool = False
 
 
 @dataclass(slots=True)

@@ -59,13 +59,12 @@ def _force(at: Quote, found: Found) -> Event:
     return Stop(at, int(found[1]), is_forced=True)
 
 
-@forms.reads("srun: Terminating ", pattern="Terminating (StepId|job step)")
+@forms.reads("Terminating StepId", "Terminating job step")
 def _stop_all(at: Quote, _: Found) -> Event:
     return Stop(at, None)
 
 
 @forms.reads("ChildFailedError", pattern=r"errors\.ChildFailedError|raise ChildFailedError")
-@forms.reads("Root Cause (first observed failure)")
 def _give_up(at: Quote, _: Found) -> Event:
     return GiveUp(at)
 
@@ -88,13 +87,18 @@ def _start(at: Quote, _: Found) -> Event:
     return Start(at)
 
 
-@forms.reads("worker group successfully finished", "exits successfully.")
+@forms.reads("exits successfully.", pattern=r"Process \d+ exits")
+def _deepspeed_finish(at: Quote, _: Found) -> Event:
+    return Finish(at, is_of_one_rank=True)
+
+
+@forms.reads("worker group successfully finished")
 @forms.reads("`Trainer.fit` stopped: `max_", is_sign=False)
 def _finish(at: Quote, _: Found) -> Event:
     return Finish(at)
 
 
-@forms.reads("nproc_per_node", "nproc-per-node", pattern=r"nproc.per.node[ =:]{1,8}(\d{1,3})\b", is_hint=True)
+@forms.reads("nproc_per_node", "nproc-per-node", pattern=r"(?:--|  )nproc.per.node[ =:]{1,24}(\d{1,3})\b", is_hint=True)
 def _per_node(at: Quote, found: Found) -> Event:
     return Size(at, per_node=int(found[1]))
 
@@ -146,11 +150,6 @@ def _lightning_exit(at: Quote, found: Found) -> Event:
 def _mpi_signalled(at: Quote, found: Found) -> Event:
     signalled = number(found[3])
     return Exit(at, Who(task=int(found[1])), signalled and -signalled, host=found[2])
-
-
-@forms.reads("Process name: [", pattern=r"Process name: \[\S{1,100},(\d{1,7})\]\s*$")
-def _mpi_exit(at: Quote, found: Found) -> Event:
-    return Exit(at, Who(task=int(found[1])), 1)
 
 
 @forms.reads("A worker died or was killed", pattern=r"Worker PID: (\d{1,9})\b")

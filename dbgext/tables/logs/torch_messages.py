@@ -2,11 +2,13 @@
 
 from dbgext.tables.logs.events import (
     DEFAULT_GROUP,
+    Abort,
     Counts,
     Error,
     Event,
     Frozen,
     Introduction,
+    Merge,
     Quote,
     Size,
     Standing,
@@ -49,7 +51,17 @@ def _watchdog_timeout(at: Quote, found: Found) -> Event:
     pattern=_GROUP + r"(?P<why>.{0,400}?)ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,20})",
 )
 def _counts(at: Quote, found: Found) -> Event:
-    return Counts(at, _group(found), int(found["rank"]), int(found["enqueued"]), "signal" not in found["why"])
+    return Counts(at, _group(found), int(found["rank"]), int(found["enqueued"]), "Received" not in found["why"])
+
+
+@forms.reads("Some NCCL operations have failed or timed out")
+def _taken_down(at: Quote, _: Found) -> Event:
+    return Abort(at)
+
+
+@forms.reads("x across cluster]", pattern=r"(?:timed out|timing out|Timed out)", is_hint=True)
+def _merged_by_ray(at: Quote, _: Found) -> Event:
+    return Merge(at)
 
 
 @forms.reads("watchdog got stuck for", "Heartbeat monitor timed out")
@@ -57,10 +69,10 @@ def _frozen(at: Quote, _: Found) -> Event:
     return Frozen(at)
 
 
-@forms.reads("  what():  ", pattern=r"what\(\):  (.*)", is_sign=False)
+@forms.reads("  what():  ", pattern=r"what\(\):  (?!.{0,200}terminated with exception)(.*)", is_sign=False)
 @forms.reads("thread terminated with exception", pattern=r"terminated with exception: (.*)")
 @forms.reads("watchdog detected operation timeout", pattern=r"(timeout watchdog detected .*)")
-def _abort(at: Quote, found: Found) -> Event | list[Event]:
+def _last_error(at: Quote, found: Found) -> Event | list[Event]:
     is_told_apart = "WorkNCCL(" in found[1] and "before timing out" in found[1]
     return [] if is_told_apart else Error(at, at.speaker, found[1], Standing.FATAL)
 

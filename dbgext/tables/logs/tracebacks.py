@@ -4,37 +4,37 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dbgext.protocol.places import Frame, Stack
+from dbgext.protocol.places import Frame
 from dbgext.tables.logs.events import Error, Quote, Standing, Stood, Who
 from dbgext.tables.logs.prefixes import author
 
 HEADER = "Traceback (most recent call last)"
 _MOST_FRAMES = 200  # The innermost are kept.
-_MOST_TEXT = 1500
+_MOST_TEXT = 1000
 _MORE_LINES = 3  # Of an exception's message.
-_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9}),? in (\S{1,200})')
+_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9}),? in ([^\s^]{1,200})')
 _RICH_FRAME = re.compile(r"│ (\S{1,500}):(\d{1,9}) in (\S{1,200})")
 _TORCH_FRAME = re.compile(r"#\d{1,4} (\S{1,200}) from (\S{1,500}):(\d{1,9})")
 _ANY_TYPE = re.compile(r"[A-Za-z_][\w.<>]{0,200}(?:\(\w{1,80}\))?(?::|$)")
-# Among lines with no prefix, a type must look like one: `Epoch: 3` is not.
+# Among lines with no prefix, a type must look like one: `Epoch: 3` does not.
 _PLAIN_TYPE = re.compile(
-    r"(?:[\w.<>]{0,200}(?:Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout)\w{0,40}(?:\(\w{1,80}\))?"
-    r"|(?:[a-z_][\w<>]{0,40}\.){1,9}(?:[A-Z]\w{1,80}|\w{0,9}error|timeout))(?::|$)"
+    r"(?:[\w.<>]{0,200}(?:Error|Exception|Interrupt|Exit|Iteration|Timeout)\w{0,40}(?:\(\w{1,80}\))?"
+    r"|(?:[a-z_][\w<>]{0,40}\.){1,9}(?:[A-Z]\w{1,80}|\w{0,9}error|timeout)) ?(?::|$)"
 )
+_TYPE_TWICE = re.compile(r"^([\w.]{1,100})\1+(?:: )*(?=: |$)")
+# Ray puts a remote traceback, with no header, in the message of this one.
+_OF_A_RAY_TASK = re.compile(r"ray\.exceptions\.RayTaskError.{0,300}?\(pid=(\d{1,9})")
 _WARNS = re.compile(r"(?i:warn)|\b(?:INFO|DEBUG)\b|(?:^|\[)[WIV]\d{4} ")
-_TOP_FUNCTIONS = ("<module>", "_run_module_as_main")
 _CERTAIN = (Standing.SURVIVED, Standing.FATAL)
 _DIGITS = str.maketrans("", "", "0123456789")
 
-QuoteOf = Callable[[Who], Quote]
 
-
-@dataclass
+@dataclass(frozen=True)
 class Foreword:
     """What the lines before a traceback have said of it."""
 
     standing: Standing | None = None
-    who: Who | None = None
+    raisers: tuple[Who, ...] = ()  # Where a launcher quotes it.
     is_chained: bool = False
 
 
@@ -42,57 +42,71 @@ class Foreword:
 class Traceback:
     """Ranks with no prefix share one, so it ends after as many exceptions as it had headers."""
 
-    who: Who
+    writer: Who
+    raisers: tuple[Who, ...]
     lead: str  # What stood before the header. A logger repeats it before each line.
-    standing: Standing | None
-    origin: Error | None
-    awaited: int = 1
-    frames: list[Frame] = field(default_factory=list)
-    starts_at_top: bool = False
-    error: Error | None = None
-    lines_left: int = _MORE_LINES
+    standing: Standing | None  # None until its frames show it.
+    origin: Error | None = None
+    headers: int = 0
+    errors: list[Error] = field(default_factory=list)
+    _ended: int = 0
+    _frames: list[Frame] = field(default_factory=list)
+    _starts_at_top: bool = False
+    _lines_left: int = _MORE_LINES
 
     @classmethod
     def begin(cls, speaker: Who, message: str, foreword: Foreword, previous: Error | None) -> "Traceback":
         lead = message[: message.index(HEADER)]
+        writer = author(speaker, message)
         is_nested = lead.endswith("Original ")  # A DataLoader worker's, inside the message of the rank's own.
         if previous and (foreword.is_chained or is_nested):
             standing = previous.standing if is_nested or previous.standing in _CERTAIN else None
-            return cls(previous.who, lead.removesuffix("Original "), standing, previous.origin or previous)
-        who, standing = foreword.who or author(speaker, message), foreword.standing
-        if _WARNS.search(lead):
-            standing = Standing.SURVIVED
-        elif lead == " " and speaker.rank is not None:
+            return cls(writer, (previous.who,), lead.removesuffix("Original "), standing, previous.origin or previous)
+        if foreword.raisers:
+            return cls(writer, foreword.raisers, lead.partition("traceback : ")[0], Standing.FATAL)
+        standing = Standing.SURVIVED if _WARNS.search(lead) else foreword.standing
+        if lead == " " and speaker.rank is not None:
             standing = Standing.FATAL  # Only torch's hook for uncaught exceptions writes the tag and a space.
-        elif lead.endswith("traceback : "):
-            lead = lead.partition("traceback")[0]
-        return cls(who, lead, standing, None)
+        return cls(writer, (writer,), lead, standing)
+
+    @property
+    def awaits_an_error(self) -> bool:
+        return self._ended < self.headers
 
     @property
     def is_over(self) -> bool:
-        return not self.awaited and self.lines_left <= 0
+        return self._lines_left <= 0
 
-    def read(self, message: str, quote_of: QuoteOf, alike: Callable[[Stack], Stack]) -> Error | None:
-        """The error, when its line has come."""
-        if not self.awaited:
+    def read(self, message: str, quote_of: Callable[[Who], Quote]) -> list[Error]:
+        """The error of each raiser, when its line has come."""
+        if not self.awaits_an_error:
             self._continue_message(self._without_lead(message))
-        elif found := _FRAME.search(message) or _RICH_FRAME.search(message):
-            self.starts_at_top |= not self.frames and found[3] in _TOP_FUNCTIONS
-            self.frames.append(Frame(found[3], found[1], int(found[2])))
-            del self.frames[:-_MOST_FRAMES]
-        elif self._names_a_type(text := self._without_lead(message)):
-            self.awaited -= 1
-            standing = self.standing
-            if standing is None:
-                standing = Standing.LIKELY if self.starts_at_top else Standing.PRINTED
-            stack = alike(tuple(self.frames))
-            self.error = Error(quote_of(self.who), self.who, text[:_MOST_TEXT], standing, stack, self.origin)
-            return self.error
-        return None
+        elif found := _FRAME.search(message) or ("│" in message and _RICH_FRAME.search(message)):
+            self._add(Frame(found[3], found[1], int(found[2])))
+        elif task := _OF_A_RAY_TASK.match(text := self._error_text(message)):
+            self.raisers = (Who(pid=int(task[1])),)
+            self.standing = Standing.FATAL if self._starts_at_top else self.standing
+        elif (_ANY_TYPE if self.lead == " " and self.standing == Standing.FATAL else _PLAIN_TYPE).match(text):
+            self._ended += 1
+            by_frames = Standing.LIKELY if self._starts_at_top else Standing.PRINTED
+            standing = by_frames if self.standing is None else self.standing
+            at, stack = quote_of(self.writer), tuple(self._frames)
+            self.errors = [Error(at, who, text, standing, stack, self.origin) for who in self.raisers]
+            return self.errors
+        return []
 
-    def _names_a_type(self, text: str) -> bool:
-        is_alone = self.who.rank is not None and self.lead == " "
-        return bool((_ANY_TYPE if is_alone else _PLAIN_TYPE).match(text))
+    def _add(self, frame: Frame) -> None:
+        """A traceback begins where its exception was caught."""
+        if not self._frames:
+            is_process = frame.function == "_bootstrap" and frame.file.endswith("process.py")
+            self._starts_at_top = is_process or frame.function in ("<module>", "_run_module_as_main")
+        self._frames.append(frame)
+        del self._frames[:-_MOST_FRAMES]
+
+    def _error_text(self, message: str) -> str:
+        """Python writes a type, its colon and each caret of an underline apart, so those of two ranks mix."""
+        text = self._without_lead(message)[:_MOST_TEXT]
+        return _TYPE_TWICE.sub(r"\1", text.replace("^", "").strip()) if self.headers > 1 else text
 
     def _without_lead(self, message: str) -> str:
         start, rest = message[: len(self.lead)], message[len(self.lead) :]
@@ -101,12 +115,11 @@ class Traceback:
 
     def _continue_message(self, text: str) -> None:
         """With no prefix, the next line may be anybody's. Only a message that is seen to go on takes it."""
-        self.lines_left -= 1
-        if not self.error:
-            return
-        goes_on = self.error.text.rstrip().endswith(":") or text.startswith("nccl")
-        if goes_on or self.who.rank is not None:
-            self.error.text = f"{self.error.text}\n{text}"[:_MOST_TEXT]
+        self._lines_left -= 1
+        for error in self.errors:
+            goes_on = error.text.rstrip().endswith(":") or text.startswith(("nccl", " ", "CUDA ", "For debugging"))
+            if goes_on or self.lead == " ":
+                error.text = f"{error.text}\n{text}"[:_MOST_TEXT]
 
 
 @dataclass
