@@ -15,7 +15,7 @@ from benchmarks.timing import conclude, measured, report, seconds
 from tests.harness import DBGEXT, TESTS
 
 BYTES = 10**9
-_PIECE_BYTES = 20 * 10**6  # Made once, and repeated.
+_PIECE_BYTES = 10**7  # Made once, and repeated.
 _LOG = (TESTS / "logs/raises.log").read_text()
 _OWN = "".join(line for line in _LOG.splitlines(keepends=True) if line.startswith("[rank2]"))
 _VICTIM = "".join(line for line in _LOG.splitlines(keepends=True) if line.startswith("[rank0]"))
@@ -68,12 +68,9 @@ FILLERS = {
 
 
 def write_log(path, filler, size):
-    parts, length = [], 0
-    for number in count():
-        parts.append(filler(number).encode())
-        if (length := length + len(parts[-1])) >= _PIECE_BYTES:
-            break
-    piece = b"".join(parts)
+    piece, numbers = bytearray(), count()
+    while len(piece) < _PIECE_BYTES:
+        piece += filler(next(numbers)).encode()
     with path.open("wb") as file:
         for deciding in (_OWN, _LAUNCHER):
             for _ in range(max(round(size / 2 / len(piece)), 1)):

@@ -9,16 +9,19 @@ import tempfile
 from pathlib import Path
 
 from dbgext import DbgextError
+from dbgext.gathering.logs import judge_logs
 from dbgext.job import Job
 from dbgext.protocol.addresses import expand_hosts
 from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.ranksets import format_ranks, parse_ranks
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.wire import WireError, parse_head
+from dbgext.results.verdict import Verdict
 from dbgext.sources import stack_text
 from dbgext.sources.dump_files import try_to_read
 from dbgext.sources.dumps import DumpSource
 from dbgext.sources.snapshot_file import SnapshotFile
+from tests import log_texts
 from tests.harness import TESTS
 from tests.simulation import Call, Run, in_step
 from tests.test_traces import trace
@@ -97,6 +100,23 @@ def traces(data):
         profile.to_json()
 
 
+def logs(data):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DbgextError):
+        (path := Path(folder, "job.log")).write_bytes(data)
+        verdict = Verdict(judge_logs([path]).judgement, {})
+        assert verdict.summary.startswith(verdict.state.upper())
+        assert str(verdict)
+        verdict.to_json()
+
+
+def stack_reports(data):
+    logs(data)
+
+
+def ras_reports(data):
+    logs(data)
+
+
 def snapshots(data):
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DbgextError):
         (path := Path(folder, "snapshot.zip")).write_bytes(data)
@@ -113,5 +133,8 @@ SAMPLES = {
     stack_texts: b'Thread 0x1f:\n  File "a.py", line 3 in b\nThread 7 (gil): "a"\n    f (a.py:1)\n',
     dumps: json.dumps(DUMPS[0]).encode(),
     traces: trace(0, steps=3),
+    logs: log_texts.OF_EVERY_KIND.encode(),
+    stack_reports: (log_texts.PY_SPY + log_texts.DEBUG_SERVER).encode(),
+    ras_reports: log_texts.RAS.encode(),
     snapshots: (TESTS / "snapshots/version-1.zip").read_bytes(),
 }

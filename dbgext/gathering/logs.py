@@ -84,11 +84,9 @@ def _index() -> CueIndex:
 def _read(blocks: Blocks, path: Path, name: str) -> tuple[Log, Report | None]:
     reader = LogReader(name, path.absolute().as_posix())
     sieve = Sieve(_index(), {hint.encode() for hint in HINTS}, reader)
-    report_bytes = bytearray()
+    collector = reports.Collector()
     for position, block in enumerate(blocks):
-        is_report = bool(report_bytes) if position else reports.is_report(block.data[:_GLANCE_BYTES])
-        if is_report and len(report_bytes) < reports.MOST_BYTES:
-            report_bytes += block.data
+        collector.add(block.data)
         if not position:
             reader.glance_at(decoded(block.data[:_GLANCE_BYTES]))
         sieve.sift(block)
@@ -99,11 +97,10 @@ def _read(blocks: Blocks, path: Path, name: str) -> tuple[Log, Report | None]:
     reader.log.is_thinned = sieve.has_skipped
     with contextlib.suppress(OSError):
         reader.log.modified = path.stat().st_mtime
-    return reader.log, _report(name, decoded(bytes(report_bytes))) if report_bytes else None
+    return reader.log, _report(name, collector.lines())
 
 
-def _report(name: str, text: str) -> Report | None:
-    lines = [line.rstrip() for line in text.removeprefix("\ufeff").split("\n")]
+def _report(name: str, lines: list[str]) -> Report | None:
     if processes := reports.processes_in(lines):
         return Report(name, lines, processes, [])
     # The sidecar's parsers raise for whatever is not an answer of NCCL's.

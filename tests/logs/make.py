@@ -1,6 +1,8 @@
 """Makes the logs of this folder again, by running jobs of the zoo without dbgext: `pytest tests/logs/make.py`.
 
-It needs what `make test-launchers` needs, the emulator, and `../shared`. LOGS_TO names another folder to write to.
+truth.json has their model-labelled answers. A rank is a suspect there if its log cannot prove more.
+It needs what `make test-launchers` needs, the emulator, and `../shared`. LOGS_TO names another folder to write to,
+and RAY_PYTHON a Python that has Ray.
 """
 
 import os
@@ -25,7 +27,6 @@ FAULTS = {"raises": RAISES, "killed": KILLED, "absent": ABSENT}
 UNDER_TORCHRUN = {
     **{name: (job, 3, []) for name, job in FAULTS.items()},
     "terminated": ("ended/launcher_terminated", 3, []),
-    "ends_well": ("ended/ends_well", 3, []),
     "tee_raises": (RAISES, 3, ["--tee", "3"]),
     "tee_absent": (ABSENT, 3, ["--tee", "3"]),
     "filtered_absent": (ABSENT, 3, ["--tee", "3", "--role", "rank", "--local-ranks-filter", "0"]),
@@ -95,8 +96,13 @@ def source_of(job, on_gpus=False):
 
 
 def keep(jobs, text, name):
-    text = re.sub(r"/[^\s\"'(]*/(?=lib/python3|bin/)", "/opt/venv/", text.replace(str(jobs.folder), "/home/user"))
-    text = re.sub(rf"\b{re.escape(os.uname().nodename)}\b", "node1", re.sub(r"/tmp/ray\w+", "/tmp/ray", text))
+    for pattern, replacement in {
+        re.escape(str(jobs.folder)) + r"|/tmp/pytest-of-\S*|" + re.escape(str(Path.home())): "/home/user",
+        r"/[^\s\"'(]*/(?=lib/python3|bin/)": "/opt/venv/",
+        r"/tmp/ray\w+": "/tmp/ray",
+        rf"\b{re.escape(os.uname().nodename)}\b": "node1",
+    }.items():
+        text = re.sub(pattern, replacement, text)
     (FOLDER / name).parent.mkdir(parents=True, exist_ok=True)
     (FOLDER / name).write_text(text)
 
@@ -184,6 +190,7 @@ def test_ray(fault, cluster, jobs):  # noqa: F811
     driver = AS_RAY_TRAIN.format(source=source, script=str(jobs.write(source)), folder=str(jobs.folder))
     folder = tempfile.mkdtemp(prefix="ray")  # Short: it holds unix sockets.
     variables = {"RAY_TMPDIR": folder, "RAY_USAGE_STATS_ENABLED": "0", "SPT_NOENV": "1", "GLOO_SOCKET_IFNAME": "eth0"}
+    variables["HOME"] = folder
     try:
         python = os.environ.get("RAY_PYTHON", "python")
         run(jobs, cluster.on(1, [python, jobs.write(driver, "driver.py")]), f"ray_{fault}", variables)

@@ -82,6 +82,7 @@ class Facts:
                 self._by_type[type(event)].append(event)
         self.identities = Identities(logs)
         self.ranks = set(range(self.identities.world_size))
+        self.cut_lines = {(log.name, log.cut_line) for log in logs}
         self.is_merged = bool(self.all(Merge))
         self.terminations = self._terminations()
         terminated = Earliest(each.at for each in self.terminations)

@@ -6,7 +6,7 @@ from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, place
 from dbgext.analysis.logs.deaths import USE_LESS_OF_THE_HOST, launchers_word
 from dbgext.analysis.logs.facts import Death, Earliest, Facts, Trouble, ranks_of
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, error_words, likeness, places, who
-from dbgext.protocol.places import own_frame
+from dbgext.protocol.places import is_in_torch, own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import MemoryKill, Standing, Stop
 
@@ -55,11 +55,18 @@ def _may_explain(errors: list[Trouble], exited: list[Death], facts: Facts) -> li
 def _without_followers(raised: list[Trouble], facts: Facts, is_any_killed: bool) -> list[Trouble]:
     """Errors of communication follow any other, and those of a rank that was being stopped follow all."""
     stopping = Earliest(stop.at for stop in facts.all(Stop))
-    own = [each for each in raised if not _OF_COMMUNICATION.search(each.text)]
+    own = [each for each in raised if not _may_be_a_peers_doing(each, facts)]
     early = {likeness(each) for each in own if not stopping.precedes(each.at)}
     if early or is_any_killed:
         return [each for each in own if likeness(each) in early]
     return own or raised
+
+
+def _may_be_a_peers_doing(trouble: Trouble, facts: Facts) -> bool:
+    """Where the file breaks off in an error of torch.distributed, the words that would tell may be missing."""
+    is_cut = (trouble.at.file, trouble.at.line) in facts.cut_lines
+    is_in_a_call = any(is_in_torch(frame.file, "torch.distributed") for frame in trouble.stack[-1:])
+    return (is_cut and is_in_a_call) or bool(_OF_COMMUNICATION.search(trouble.text))
 
 
 def explain_raised(group: list[Trouble], is_only_kind: bool, facts: Facts, quoter: Quoter) -> Finding:
@@ -91,7 +98,7 @@ def explain_raised(group: list[Trouble], is_only_kind: bool, facts: Facts, quote
         finding.summary += ", since the host or the job ran out of memory"
         finding.cause, finding.remedy = "out_of_memory", USE_LESS_OF_THE_HOST
         finding.evidence.append(quoter.quote(kills[0].at))
-    elif _OF_COMMUNICATION.search(first.text):
+    elif _may_be_a_peers_doing(first, facts):
         finding.remedy = _CHECK_LINKS
         if not is_everyone:
             finding.culprits, finding.suspects = [], sorted({*culprits, *suspects})

@@ -137,7 +137,7 @@ def _last_job(logs: list[Log]) -> tuple[list[Log], list[str]]:
     claims: dict[Hashable, Hashable] = {}
     ended: int | None = None
     others: set[str] = set()
-    for files in sorted(by_launcher.values(), key=_age, reverse=True):
+    for files in _newest_first(list(by_launcher.values())):
         own, own_end = dict(_claims(files)), _end_of(files)
         is_apart = ended is not None and own_end is not None and abs(ended - own_end) > _MINUTES_BETWEEN_NODES
         if is_apart or any(claims.get(key, value) != value for key, value in own.items()):
@@ -148,9 +148,15 @@ def _last_job(logs: list[Log]) -> tuple[list[Log], list[str]]:
     return [log for log in logs if log.name not in others], [log.name for log in logs if log.name in others]
 
 
-def _age(files: list[Log]) -> tuple[int, str, float]:
-    signs = signs_of(files)
-    return max(signs.slurm_jobs, default=0), signs.last_time or "", max(log.modified for log in files)
+def _newest_first(launchers: list[list[Log]]) -> list[list[Log]]:
+    """By Slurm's ids if all have one, else by the times in them, else by those of the files."""
+    signs = [signs_of(files) for files in launchers]
+    all_have_ids = all(each.slurm_jobs for each in signs)
+    ages = [
+        (max(own.slurm_jobs) if all_have_ids else 0, own.last_time or "", max(log.modified for log in files))
+        for own, files in zip(signs, launchers, strict=True)
+    ]
+    return [launchers[index] for index in sorted(range(len(ages)), key=ages.__getitem__, reverse=True)]
 
 
 def _end_of(files: list[Log]) -> int | None:

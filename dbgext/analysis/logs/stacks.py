@@ -13,7 +13,6 @@ from dbgext.protocol.places import Frame, Stack, is_in_torch, is_pythons_own, ow
 from dbgext.protocol.ranksets import name_ranks
 
 _WAITING_MODULES = ("torch.distributed", "torch.autograd", "torch._tensor", "torch.nn.parallel", "torch._ops")
-_NO_RANK = ("launch_agent", "_worker_loop", "_process_worker", "_compile_worker")
 _FRAME_WITHIN = 400  # Lines of a heading.
 
 
@@ -85,9 +84,8 @@ def _stands(reports: list[Report], identities: Identities) -> list[_Stand]:
         if any(process.threads for process in report.processes)  # The debug server writes on after the ranks have died.
         for process in report.processes
     }
-    found = [each for each in latest.values() if not any(frame.function in _NO_RANK for frame in each[2])]
     stands = []
-    for position, (report, process, stack) in enumerate(sorted(found, key=lambda each: each[1].pid or 0)):
+    for position, (report, process, stack) in enumerate(sorted(latest.values(), key=lambda each: each[1].pid or 0)):
         rank = identities.rank_with_pid(process.pid) if process.pid else process.rank
         stands.append(_Stand(report, process, stack, position if rank is None else rank, rank is not None))
     return stands

@@ -44,12 +44,13 @@ def judge(logs: list[Log], reports: list[Report]) -> tuple[Judgement, Signs]:
     run = last_run(logs)
     facts, quoter = Facts(run.logs), Quoter(has_several_files=len(logs) > 1)
     state, findings = _end_of(facts, quoter)
-    seen = _seen_by_tools(reports, facts, quoter)
+    in_stacks = odd_stacks(reports, facts.identities, quoter)
+    seen = [finding for finding in (in_stacks, *_seen_by_other_tools(reports, facts, quoter)) if finding]
     if findings:
         findings = _joined(state, findings, seen)
     elif seen:
-        # Only stacks have lines, and only they show that a rank is blocked.
-        state, findings = "hung" if seen[0].cause == "absent" and seen[0].where else "unknown", seen
+        # Only stacks can show, in one look, that a rank is blocked.
+        state, findings = "hung" if in_stacks and in_stacks.cause else "unknown", seen
     else:
         findings = [endings.no_ending(facts, quoter)]
     summary = f"{state.upper()}: {findings[0].summary}.{_also(findings)}{_which_run(run)}"
@@ -66,15 +67,10 @@ def _end_of(facts: Facts, quoter: Quoter) -> tuple[str, list[Finding]]:
     return "unknown", []
 
 
-def _seen_by_tools(reports: list[Report], facts: Facts, quoter: Quoter) -> list[Finding]:
+def _seen_by_other_tools(reports: list[Report], facts: Facts, quoter: Quoter) -> list[Finding | None]:
     of_ras = [report for report in reports if not report.processes]
-    found = [
-        odd_stacks(reports, facts.identities, quoter),
-        *(lagging_members(report, facts.identities, quoter) for report in of_ras[-1:]),
-        gpu_errors(facts, quoter),
-        memory_kills(facts, quoter),
-    ]
-    return [finding for finding in found if finding]
+    lagging = [lagging_members(report, facts.identities, quoter) for report in of_ras[-1:]]
+    return [*lagging, gpu_errors(facts, quoter), memory_kills(facts, quoter)]
 
 
 def _joined(state: str, findings: list[Finding], seen: list[Finding]) -> list[Finding]:

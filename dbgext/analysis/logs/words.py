@@ -96,7 +96,10 @@ class Quoter:
         outputs = (each for each in facts.all(LastOutput) if each.at.file == end.file and each.at.order <= end.order)
         if not (first := next(outputs, None)):
             return []
-        return ["the last lines before that:", *(self.line(end.file, number, text) for number, text in first.lines)]
+        return [
+            "the job's last lines before that:",
+            *(self.line(end.file, number, text) for number, text in first.lines),
+        ]
 
     def troubles(self, troubles: Iterable[Trouble], did: str) -> list[str]:
         """Each group of alike ones: who, where in the program, and its line."""

@@ -202,6 +202,7 @@ class Log:
     name: str
     events: list[Event] = field(default_factory=list)
     last_lines: list[Quote] = field(default_factory=list)
+    cut_line: int | None = None  # The last, if no line feed ends it.
     is_distributed: bool = False
     is_thinned: bool = False  # A message came so often that some of its repeats were skipped.
     attempt: int | None = None  # For a file of one rank, from the folders that torchrun put it in.

@@ -92,6 +92,7 @@ class LogReader:
 
     def end_with(self, text: str, line_feeds: int) -> None:
         """`text` is the end of the file, which has so many line feeds."""
+        self.log.cut_line = None if text.endswith("\n") else line_feeds + 1
         for number, shown in _last_lines(text, line_feeds + 1):
             self.log.last_lines.append(Quote(self.log.name, number, self._order + 1, shown, Who(), time_in(shown)))
 
