@@ -15,7 +15,7 @@ from benchmarks.timing import conclude, measured, report, seconds
 from tests.harness import DBGEXT, TESTS
 
 BYTES = 10**9
-_PIECE_BYTES = 10**7  # Made once, and repeated.
+_PIECE_BYTES = 5 * 10**7  # Made once, and repeated.
 _LOG = (TESTS / "logs/raises.log").read_text()
 _OWN = "".join(line for line in _LOG.splitlines(keepends=True) if line.startswith("[rank2]"))
 _VICTIM = "".join(line for line in _LOG.splitlines(keepends=True) if line.startswith("[rank0]"))
@@ -35,12 +35,18 @@ def _prefixed(prefix, text):
     return "".join(prefix + line for line in text.splitlines(keepends=True))
 
 
-def _victim(number):
-    return _VICTIM.replace("[rank0]", f"[rank{3 + number % _RANKS}]")
+def _deep(traceback):
+    header, rest = traceback.split("\n", 1)
+    frame = '  File "/w/model.py", line 7, in forward\n    x = self.block(x)\n        ^^^^^^^^^^^^^\n'
+    return f"{header}\n{_prefixed(header.partition('Traceback')[0], frame * 40)}{rest}"
+
+
+def _victim(number, traceback=_VICTIM):
+    return traceback.replace("[rank0]", f"[rank{3 + number % _RANKS}]")
 
 
 def _interleaved(number):
-    tracebacks = [_victim(number * 64 + each).splitlines(keepends=True) for each in range(64)]
+    tracebacks = [_victim(number * 64 + each, _deep(_VICTIM)).splitlines(keepends=True) for each in range(64)]
     return "".join(line for lines in zip(*tracebacks, strict=True) for line in lines)
 
 
@@ -60,6 +66,7 @@ FILLERS = {
     "caught tracebacks": lambda n: f"WARNING: skipping\n{_CAUGHT.format(_junk())}" + "step\n" * (n % 3),
     "ignored exceptions": lambda n: f"Exception ignored in: <function close at 0x{_junk()}>\n{_CAUGHT.format(n)}",
     f"tracebacks of {_RANKS:,} ranks": _victim,
+    "the same, 40 frames deep": lambda n: _victim(n, _deep(_VICTIM)),
     "the same, interleaved": _interleaved,
     "watchdog's chatter": lambda n: (
         f"[rank{n % 3}]:[I101 00:00:00 a.cpp:1] [PG ID 1 PG GUID 1 Rank 0] last enqueued work: {n}\n"

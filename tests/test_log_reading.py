@@ -74,7 +74,7 @@ def test_a_log_that_is_cut_anywhere_blames_no_victim(verdict_on):
 
 
 def test_the_index_misses_no_cue():
-    cues, chance = [cue.encode() for cue in CUES], random.Random(0)
+    cues, chance = [cue.encode() for cue in CUES.all], random.Random(0)
     index = CueIndex(cues)
     for cue in cues:
         for offset in range(4):

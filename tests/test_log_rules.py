@@ -33,6 +33,10 @@ ABORT = (
     "terminate called after throwing an instance of 'c10::Error'\n  what():  CUDA error: unspecified launch failure\n"
 )
 DEEPSPEED_DONE = "[INFO] [launch.py:347:main] Process {} exits successfully.\n"
+IN_CHECKPOINT = (
+    "torch.distributed.checkpoint.api.CheckpointException: CheckpointException ranks:dict_keys([2])\n"
+    'Traceback (most recent call last): (RANK 2)\n  File "/w/save.py", line 3, in write\nOSError: disk full'
+)
 IN_RAY = (
     "ray.exceptions.RayTaskError(KeyError): ray::_RayTrainWorker__execute.get_next() (pid=8, ip=10.0.0.2)\n"
     "  File \"/w/train.py\", line 3, in work\nKeyError: 'bird'"
@@ -121,6 +125,10 @@ RULES = {
     "a DataLoader worker killed for memory": (
         traceback("RuntimeError: DataLoader worker (pid 5) is killed by signal: Killed.", 1) + SLURM_OOM,
         answer("failed", "out_of_memory", [1]),
+    ),
+    "a checkpoint that failed on one rank": (
+        "".join(traceback(IN_CHECKPOINT, rank) for rank in range(3)),
+        raised(2),
     ),
     # Which rank a number means.
     "a local rank on the second node": (
@@ -310,3 +318,8 @@ def test_of_torchruns_attempts_the_last_is_judged(verdict_on):
     verdict = verdict_on(**{"attempt_0/0/stderr.log": traceback(rank=0), "attempt_1/1/stderr.log": traceback(rank=1)})
     assert verdict.culprits == [1]
     assert "last of several attempts" in verdict.summary
+
+
+def test_a_syntax_error_is_at_its_own_line(verdict_on):
+    verdict = verdict_on(traceback('  File "/w/model.py", line 7\nSyntaxError: invalid syntax') + torchrun({0: 1}))
+    assert verdict.summary == "FAILED: rank 0 raised SyntaxError: invalid syntax (model.py:7)."

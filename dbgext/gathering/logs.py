@@ -19,10 +19,9 @@ from dbgext.protocol.text import one_line
 from dbgext.sidecar import ras, ras_text
 from dbgext.sources.logs import reports
 from dbgext.sources.logs.blocks import STANDARD_INPUT, Blocks
-from dbgext.sources.logs.cue_index import CueIndex
-from dbgext.sources.logs.sieve import Sieve, decoded
+from dbgext.sources.logs.sieve import Mesh, Sieve, decoded
 from dbgext.tables.logs.events import Log
-from dbgext.tables.logs.reader import CUES, HINTS, LogReader
+from dbgext.tables.logs.reader import CUES, LogReader
 
 PROGRESS_NOUN = "MB of logs"
 _MB = 1_000_000
@@ -77,13 +76,13 @@ def _judge(paths: list[Path], progress: Progress | None) -> LogVerdict:
 
 
 @functools.cache
-def _index() -> CueIndex:
-    return CueIndex([cue.encode() for cue in CUES])
+def _mesh() -> Mesh:
+    return Mesh(CUES)
 
 
 def _read(blocks: Blocks, path: Path, name: str) -> tuple[Log, Report | None]:
     reader = LogReader(name, path.absolute().as_posix())
-    sieve = Sieve(_index(), {hint.encode() for hint in HINTS}, reader)
+    sieve = Sieve(_mesh(), reader)
     collector = reports.Collector()
     for position, block in enumerate(blocks):
         collector.add(block.data)

@@ -8,6 +8,14 @@ from dbgext.protocol.messages.stacks import ThreadStack
 SHORTEST_CUE = 11  # Bytes. The sieve's index needs that many.
 
 
+class Cues(NamedTuple):
+    """The strings by which lines are picked."""
+
+    all: tuple[str, ...]
+    hints: tuple[str, ...]  # Those that tell nothing new once they have come many times.
+    heading: str  # The one that indented lines follow.
+
+
 class Line(NamedTuple):
     """A carriage return ends one too, so the states of a progress bar are lines with one number."""
 
@@ -16,6 +24,7 @@ class Line(NamedTuple):
     cues: tuple[str, ...]  # Those that it holds, if it was picked for them.
     opening: str = ""  # After a carriage return: how the first line of that number began, which is where prefixes are.
     before: str = ""  # The end of the text that was skipped to come here.
+    indented: str = ""  # After a heading: the lines that repeat its prefix and go on with spaces, without that prefix.
 
 
 class LineReader(Protocol):

@@ -1,10 +1,11 @@
 """Which ranks the others timed out waiting for: by their counts, by errors that name them, or by their silence."""
 
 import re
+import signal
 from dataclasses import dataclass, field
 
 from dbgext.analysis.logs.facts import Facts, Trouble, ranks_of
-from dbgext.tables.logs.events import DEFAULT_GROUP, Abort, Counts
+from dbgext.tables.logs.events import DEFAULT_GROUP, Abort, Counts, Frozen
 
 # monitored_barrier's message, and the key under which each rank of gloo's default group gives its address.
 _NAMES_RANKS = re.compile(
@@ -44,21 +45,22 @@ def absentees(timeouts: list[Trouble], cut_off: list[Trouble], facts: Facts) -> 
 
 def _counts_of_the_others(timeouts: list[Trouble], facts: Facts) -> dict[int, Counts]:
     """Ranks that did not time out still tell how far the default group had come."""
-    timed_out = {None, *ranks_of(timeouts)}
+    timed_out = {*ranks_of(timeouts), *_other_waiters(facts)}
     counts = {facts.identities.rank(each.at): each for each in facts.all(Counts) if each.group == DEFAULT_GROUP}
     return {rank: each for rank, each in counts.items() if rank is not None and rank not in timed_out}
 
 
 def _other_waiters(facts: Facts) -> set[int]:
     """The line of their timeout is missing, but not those that follow it."""
-    events = [*facts.all(Abort), *(each for each in facts.all(Counts) if each.is_of_own_work)]
+    events = [*facts.all(Abort), *(each for each in facts.all(Counts) if each.has_waited)]
     return {rank for each in events if (rank := facts.identities.rank(each.at)) is not None}
 
 
 def _ended_by_themselves(facts: Facts) -> set[int]:
-    """Where errors have no rank or are hidden, those that ended before their launcher stepped in had one of them."""
-    heard = {facts.identities.rank(each.at) for each in facts.all(Counts)}  # These abort on another's signal.
-    return set(ranks_of(death for death in facts.deaths if not death.is_late and death.rank not in heard))
+    """Where errors have no rank or are hidden, those that ended without their launcher had one of them."""
+    with_other_reasons = {facts.identities.rank(each.at) for each in [*facts.all(Counts), *facts.all(Frozen)]}
+    ended = (death for death in facts.deaths if not death.is_late or death.code == -signal.SIGABRT)
+    return set(ranks_of(ended)).difference(with_other_reasons)
 
 
 def _named_in(timeouts: list[Trouble]) -> set[int]:

@@ -1,5 +1,6 @@
 """What the logs show of each rank: what first went wrong in it, and how its process ended."""
 
+import functools
 import re
 import signal
 from collections import Counter, defaultdict
@@ -8,10 +9,11 @@ from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 from dbgext.analysis.logs.identities import Identities
-from dbgext.analysis.logs.last_words import is_of_a_launcher, last_words
-from dbgext.protocol.places import Stack, own_frame
+from dbgext.analysis.logs.last_words import is_a_launchers, last_words
+from dbgext.protocol.places import Frame, Stack, own_frame
 from dbgext.tables.error_kinds import ErrorKind, kind_of
 from dbgext.tables.logs.events import (
+    DEFAULT_GROUP,
     Counts,
     Error,
     Event,
@@ -30,6 +32,7 @@ from dbgext.tables.logs.events import (
 Told = TypeVar("Told", bound=Event)
 # Programs catch these all the time, so what happens in their handlers is not their doing.
 _ROUTINE = re.compile(r"StopIteration|_?queue\.Empty|AttributeError|ImportError|ModuleNotFoundError")
+_own_frame_of_many = functools.lru_cache(maxsize=64)(own_frame)  # Thousands of ranks have one stack.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,10 @@ class Trouble:
     standing: Standing = Standing.FATAL
     timeout: Timeout | None = None
     group: str = ""  # Of that timeout.
+
+    @property
+    def frame(self) -> Frame | None:
+        return _own_frame_of_many(self.stack)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +97,8 @@ class Facts:
         dumps = {self.identities.rank(each.at): each.stack for each in self.all(Stood)}
         self.stacks = {rank: stack for rank, stack in dumps.items() if rank is not None and stack}
         errors = [error for log in logs for error in last_words(log, is_job_dead=bool(self.deaths))]
-        self.launcher_troubles = [self._trouble(error) for error in errors if is_of_a_launcher(error)]
-        raised = [self._trouble(error) for error in errors if not is_of_a_launcher(error)]
+        self.launcher_troubles = [self._trouble(error) for error in errors if is_a_launchers(error.stack)]
+        raised = [self._trouble(error) for error in errors if not is_a_launchers(error.stack)]
         troubles = self._first_of_each_rank(self._timeouts(), raised)
         self.troubles = [trouble for trouble in troubles if not terminated.precedes(trouble.at)]
 
@@ -128,14 +135,17 @@ class Facts:
     def _trouble(self, error: Error) -> Trouble:
         """A chain of exceptions is what it began as. Its last says most, if both are the program's own."""
         first = error.origin if error.origin and not _ROUTINE.match(error.origin.text) else error
-        telling = error if kind_of(first.text) == "own" and kind_of(error.text) in ("own", "out_of_memory") else first
+        are_own = (
+            first is not error and kind_of(first.text) == "own" and kind_of(error.text) in ("own", "out_of_memory")
+        )
+        telling = error if are_own else first
         rank = self.identities.rank(error.at, error.who)
         stack = telling.stack if telling is error or own_frame(telling.stack) else error.stack + telling.stack
         return Trouble(telling.at, rank, kind_of(telling.text), telling.text, stack, error.standing)
 
     def _timeouts(self) -> list[Trouble]:
-        """Before 2.2 a timeout has only the rank in its group, which is the global one unless two ranks share it."""
-        told = [(self.identities.rank(each.at), each) for each in self.all(Timeout)]
+        """Before 2.2 a timeout has only the rank in its group. That is the global one, unless two ranks share it."""
+        told = [(self._rank_that_timed_out(each), each) for each in self.all(Timeout)]
         if any(rank is not None for rank, _ in told):
             told = [(rank, each) for rank, each in told if rank is not None]  # The others repeat these.
         else:
@@ -149,6 +159,10 @@ class Facts:
             Trouble(each.at, rank, "timeout", "", timeout=each, group=each.group or groups.get(rank, ""))
             for rank, each in told
         ]
+
+    def _rank_that_timed_out(self, timeout: Timeout) -> int | None:
+        rank = self.identities.rank(timeout.at)
+        return timeout.group_rank if rank is None and timeout.group == DEFAULT_GROUP else rank
 
     def _first_of_each_rank(self, timeouts: list[Trouble], raised: list[Trouble]) -> list[Trouble]:
         """And all those that have no rank, unless they repeat one that has."""

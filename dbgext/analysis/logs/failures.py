@@ -18,7 +18,8 @@ def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
     unexplained = [
         death
         for death in facts.deaths
-        if death.rank not in explained and not waited.precedes(death.at) and not told_of_a_timeout.precedes(death.at)
+        if death.rank not in explained and not waited.precedes(death.at)
+        if not (death.code == -signal.SIGABRT and told_of_a_timeout.precedes(death.at))
     ]
     killed = deaths.killed_of_their_own(unexplained, facts)
     errors = [each for each in facts.of_kind("own", "out_of_memory") if not waited.precedes(each.at)]

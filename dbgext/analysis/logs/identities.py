@@ -88,17 +88,14 @@ class Identities:
 
     def _workers(self, events: list[Event]) -> dict[_Node, int]:
         """A launcher names each of its workers as it ends: those that failed, and those that it stops."""
+        exits = [event for event in events if isinstance(event, Exit) and event.code]
+        # One that has not come to name the failed ones may be of a later run.
+        reporting = {each.launcher for each in exits if each.launcher}
+        stops = [each for each in events if isinstance(each, Stop) and (not reporting or each.launcher in reporting)]
         pids: dict[_Node, set[int]] = defaultdict(set)
-        for event in events:
-            pid = (
-                event.pid
-                if isinstance(event, Stop)
-                else event.who.pid
-                if isinstance(event, Exit) and event.code
-                else None
-            )
+        for at, pid in [*((each.at, each.who.pid) for each in exits), *((each.at, each.pid) for each in stops)]:
             if pid is not None:
-                pids[self._node(event.at, event.at.speaker)].add(pid)
+                pids[self._node(at, at.speaker)].add(pid)
         return {node: len(each) for node, each in pids.items()}
 
     def _shows_other_nodes(self, events: list[Event]) -> bool:

@@ -4,9 +4,10 @@ torch tags an uncaught traceback with its rank, from 2.3 and once the rank has a
 and printed. It counts only if the end of the job follows it closely, or if nothing else explains a failed exit.
 """
 
+import functools
 import re
 
-from dbgext.protocol.places import is_in_torch
+from dbgext.protocol.places import Stack, is_in_torch
 from dbgext.tables.error_kinds import kind_of
 from dbgext.tables.logs.events import Error, Exit, Finish, GiveUp, Log, Standing, Stop, Termination, Timeout
 
@@ -14,18 +15,19 @@ REACH = 100  # Lines.
 _LINES_OF_A_FRAME = 4
 _LAUNCHERS_IN_TORCH = ("torch.distributed.run", "torch.distributed.launch", "torch.distributed.launcher")
 _OTHER_LAUNCHERS = ("/accelerate/commands/", "/deepspeed/launcher/")
-_RELAYS = re.compile(r"[\w.]*(ChildFailedError|TrainingFailedError|WorkerGroupError|ActorDiedError|RayActorError)\b")
+_RELAYS = re.compile(r"[\w.]*(ChildFailed|TrainingFailed|WorkerGroup|ActorDied|RayActor)Error\b")
 
 
-def is_of_a_launcher(error: Error) -> bool:
-    files = {frame.file for frame in error.stack}
+@functools.lru_cache(maxsize=64)
+def is_a_launchers(stack: Stack) -> bool:
+    files = {frame.file for frame in stack}
     return any(is_in_torch(file, *_LAUNCHERS_IN_TORCH) or any(map(file.count, _OTHER_LAUNCHERS)) for file in files)
 
 
 def only_relays(error: Error) -> bool:
     """That a worker has failed."""
     is_in_spawn = any(is_in_torch(frame.file, "torch.multiprocessing.spawn") for frame in error.stack[-1:])
-    is_of_a_child = "CalledProcessError" in error.text and is_of_a_launcher(error)
+    is_of_a_child = "CalledProcessError" in error.text and is_a_launchers(error.stack)
     return is_in_spawn or is_of_a_child or bool(_RELAYS.match(error.text))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
 from dbgext.analysis.logs.facts import Earliest, Facts, Trouble, ranks_of
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, grouped, places, plain, who
-from dbgext.protocol.places import is_in_torch, own_frame
+from dbgext.protocol.places import is_in_torch
 from dbgext.tables.logs.events import DEFAULT_GROUP
 
 _OWN_CALL = re.compile(
@@ -35,7 +35,7 @@ def reported_mismatch(facts: Facts, quoter: Quoter) -> Finding | None:
         evidence=quoter.troubles(reports, "noticed it") + quoter.troubles(peers, "then failed"),
         remedy=_SAME_MODEL if is_of_ddp else _REMEDY,
         next_step=RELAUNCH,
-        where=places(group[0] for group in grouped([*reports, *peers], lambda each: own_frame(each.stack))),
+        where=places(group[0] for group in grouped([*reports, *peers], lambda each: each.frame)),
         suspects=sorted(facts.ranks),
     )
 
@@ -89,7 +89,7 @@ def _between(
     odd, usual = (
         f"{who(side)} called {plain(call(side[0]))}{at_line(side[0].stack)}" for side in (sides[0], sides[-1])
     )
-    lines = [next((each for each in side if own_frame(each.stack)), side[0]) for side in sides]
+    lines = [next((each for each in side if each.frame), side[0]) for side in sides]
     return Finding(
         f"{odd}, where {usual}",
         "mismatch",

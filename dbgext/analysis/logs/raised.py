@@ -6,7 +6,7 @@ from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, place
 from dbgext.analysis.logs.deaths import USE_LESS_OF_THE_HOST, launchers_word
 from dbgext.analysis.logs.facts import Death, Earliest, Facts, Trouble, ranks_of
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, error_words, likeness, places, who
-from dbgext.protocol.places import is_in_torch, own_frame
+from dbgext.protocol.places import is_in_torch
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import MemoryKill, Standing, Stop
 
@@ -87,7 +87,7 @@ def explain_raised(group: list[Trouble], is_only_kind: bool, facts: Facts, quote
         places(group),
         suspects=suspects,
     )
-    if not finding.where and (frame := own_frame(first.stack)):
+    if not finding.where and (frame := first.frame):
         finding.where = [place(rank, frame) for rank in (culprits or suspects)[:MOST_EXAMPLES]]
     if first.kind == "out_of_memory":
         finding.summary = (

@@ -1,7 +1,7 @@
 """A job that died of a timeout. Each timeout comes from a rank that waited, so the cause is among the silent ones."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from dbgext.analysis.explain.absence import REMEDIES
 from dbgext.analysis.explain.findings import Finding, verb
@@ -12,7 +12,7 @@ from dbgext.analysis.logs.mismatches import mismatch_in_timeouts
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, grouped, likeness, places, plain, who
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
-from dbgext.tables.logs.events import DEFAULT_GROUP, Counts, Frozen, Stop
+from dbgext.tables.logs.events import DEFAULT_GROUP, Counts, Event, Frozen, Stop
 
 _AT_STARTUP = re.compile("waiting for clients|client socket has timed out|RendezvousTimeout")
 _STARTING = ("init_process_group", "_create_c10d_store", "launch_agent")
@@ -48,23 +48,36 @@ def hang(facts: Facts, quoter: Quoter) -> Finding | None:
     return finding
 
 
-def hang_with_no_timeout(facts: Facts, quoter: Quoter) -> Finding | None:
-    """The watchdog froze, or the ranks that timed out are in another log."""
-    frozen = facts.all(Frozen)
-    told = [] if facts.of_kind("lost_peer") else [each for each in facts.all(Counts) if not each.is_of_own_work]
-    if not (events := frozen or told):
+def frozen_watchdog(facts: Facts, quoter: Quoter) -> Finding | None:
+    if not (frozen := facts.all(Frozen)):
         return None
-    ranks = sorted({rank for each in events if (rank := facts.identities.rank(each.at)) is not None})
-    subject = name_ranks(ranks) if ranks else "a process"
+    ranks = _speakers(frozen, facts)
     return Finding(
-        f"NCCL's watchdog got stuck on {subject}, in a call of CUDA or behind the GIL"
-        if frozen
-        else f"{subject} heard of a timeout on a rank that this log does not show",
-        evidence=quoter.alike([each.at for each in events]),
-        remedy=CHECK_DEVICES if frozen else _ADD_OTHER_NODES,
+        f"NCCL's watchdog got stuck on {name_ranks(ranks) if ranks else 'a rank'}, in a call of CUDA or behind the GIL",
+        evidence=quoter.alike([each.at for each in frozen]),
+        remedy=CHECK_DEVICES,
         next_step=RELAUNCH,
         suspects=ranks,
     )
+
+
+def timeout_elsewhere(facts: Facts, quoter: Quoter) -> Finding | None:
+    """Every rank hears of a timeout. torch sends the same signal when a rank has lost a peer."""
+    told = [each for each in facts.all(Counts) if not each.is_of_own_work]
+    if not told or facts.of_kind("lost_peer"):
+        return None
+    least = min(each.enqueued for each in told)
+    return Finding(
+        "a collective timed out, but the line that says which is not in this log",
+        evidence=quoter.alike([each.at for each in told]),
+        remedy=_ADD_OTHER_NODES,
+        next_step=RELAUNCH,
+        suspects=_speakers([each for each in told if each.enqueued == least and not each.has_waited], facts),
+    )
+
+
+def _speakers(events: Sequence[Event], facts: Facts) -> list[int]:
+    return sorted({rank for each in events if (rank := facts.identities.rank(each.at)) is not None})
 
 
 def _is_at_startup(trouble: Trouble) -> bool:

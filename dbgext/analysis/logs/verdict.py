@@ -13,7 +13,7 @@ from dbgext.analysis.logs.mismatches import reported_mismatch
 from dbgext.analysis.logs.ras import lagging_members
 from dbgext.analysis.logs.runs import Run, Signs, last_run, signs_of
 from dbgext.analysis.logs.stacks import odd_stacks
-from dbgext.analysis.logs.timeouts import hang, hang_with_no_timeout
+from dbgext.analysis.logs.timeouts import frozen_watchdog, hang, timeout_elsewhere
 from dbgext.analysis.logs.words import Quoter, blind_spots, plain
 from dbgext.protocol.log_lines import Report
 from dbgext.protocol.ranksets import name_ranks
@@ -30,7 +30,8 @@ def _killed_for_memory(facts: Facts, quoter: Quoter) -> Finding | None:
 _ENDS: tuple[tuple[str, Callable[[Facts, Quoter], Finding | None]], ...] = (
     ("failed", reported_mismatch),
     ("hung", hang),
-    ("hung", hang_with_no_timeout),
+    ("hung", frozen_watchdog),
+    ("hung", timeout_elsewhere),
     ("failed", _killed_for_memory),
     ("failed", endings.ended_from_outside),
     ("failed", endings.lost_peer),

@@ -46,7 +46,7 @@ def who(troubles: Sequence[Trouble]) -> str:
 
 
 def places(troubles: Iterable[Trouble]) -> list[Where]:
-    ranked = [(each.rank, frame) for each in troubles if each.rank is not None and (frame := own_frame(each.stack))]
+    ranked = [(each.rank, frame) for each in troubles if each.rank is not None and (frame := each.frame)]
     return [place(rank, frame) for rank, frame in ranked[:MOST_PLACES]]
 
 
@@ -62,7 +62,7 @@ def likeness(trouble: Trouble) -> Hashable:
     if timeout := trouble.timeout:
         return trouble.group, timeout.number, timeout.op, timeout.elements
     if trouble.stack:
-        return trouble.kind, trouble.text.partition(":")[0].strip(), own_frame(trouble.stack)
+        return trouble.kind, trouble.text.partition(":")[0].strip(), trouble.frame
     return _NUMBERS.sub("", headline(trouble.text))
 
 

@@ -1,38 +1,45 @@
 """Picks the lines that hold a cue, and those after them that the reader asks for. No other line is even decoded.
 
-A cue can itself flood a log, as the traceback of a warning does that comes at every step. Each cue is therefore
-followed up a limited number of times. Past that, a block gives only the passages that are rarest in it, since what
-ends a job differs from what it printed all along. The end of a log is always read whole.
+The work is bounded: a cue that has come too often counts as a flood. The end of a log is always read whole.
 """
 
 import re
-import string
 from collections import Counter
-from collections.abc import Collection, Iterable
-from itertools import accumulate
 
-from dbgext.protocol.log_lines import Line, LineReader
+from dbgext.protocol.log_lines import Cues, Line, LineReader
 from dbgext.sources.logs.blocks import Block
 from dbgext.sources.logs.cue_index import CueIndex
+from dbgext.sources.logs.floods import rare_passages
 
 MOST_PASSAGES = 20_000  # For one cue in one file.
-_MOST_HINTS = 500
-_RAREST = 4
-_PASSAGE_BYTES, _SHAPE_BYTES = 600, 60
+_FEW_PASSAGES = 1000  # For a hint, and for any cue once so many lines have been read:
+_MANY_LINES = 150_000
+_SHORT_LEASH = 10  # Lines that the reader gets after a cue, once it has had twice as many.
 _LONGEST_LINE = 4000
 _OPENING_BYTES = 200
 _BEFORE_BYTES = 2000
 _MOST_COLOURS = 5000  # In a block. With more, only the lines that are picked lose them.
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
-_WORDS = (string.ascii_letters + string.digits).encode()
+
+
+class Mesh:
+    """The cues, made ready to search for."""
+
+    def __init__(self, cues: Cues) -> None:
+        self.index = CueIndex([cue.encode() for cue in cues.all])
+        self.hints = {cue.encode() for cue in cues.hints}
+        heading = re.escape(cues.heading.encode())
+        self.indented = re.compile(rb"(.{0,200}?)" + heading + rb".{0,20}\n((?:\1  .{0,4000}\n){1,1000})")
+        self.heading = cues.heading
 
 
 class Sieve:
-    """For one file. A hint is a cue that tells nothing new after its first few times."""
+    """For one file."""
 
-    def __init__(self, index: CueIndex, hints: Collection[bytes], reader: LineReader) -> None:
-        self._index, self._hints, self._reader = index, hints, reader
+    def __init__(self, mesh: Mesh, reader: LineReader) -> None:
+        self._mesh, self._reader = mesh, reader
         self._followed: Counter[bytes] = Counter()
+        self._lines_read = self._lines_since_a_cue = 0
         self.line_feeds = 0
         self.has_skipped = False
 
@@ -40,41 +47,49 @@ class Sieve:
         data = block.data
         if b"\x1b" in data and (block.is_last or data.count(b"\x1b") <= _MOST_COLOURS):
             data = _COLOUR.sub(b"", data)
-        hits = [
-            (offset, cue.decode())
-            for cue in self._index.candidates(data)
-            for offset in self._offsets(cue, data, block.is_last)
-        ]
-        self._read(data, sorted(hits, reverse=True))
+        hits: list[tuple[int, bytes]] = []
+        floods = []
+        for cue in self._mesh.index.candidates(data):
+            if block.is_last or not self._is_worn(cue):
+                found = [(each.start(), cue) for each in re.finditer(re.escape(cue), data)]
+                self._followed[cue] += len(found)
+                hits += found
+            elif cue not in self._mesh.hints:
+                floods.append(cue)
+        if floods:
+            self.has_skipped = True
+            hits += rare_passages(floods, data)
+        self._read(data, sorted(hits, reverse=True), block.is_last)
 
-    def _offsets(self, cue: bytes, data: bytes, is_last: bool) -> Iterable[int]:
-        if cue in self._hints and self._followed[cue] >= _MOST_HINTS and not is_last:
-            return ()
-        before, *passages = data.split(cue)
-        if not passages:
-            return ()
-        offsets = list(accumulate((len(cue) + len(each) for each in passages[:-1]), initial=len(before)))
-        if is_last or self._followed[cue] < MOST_PASSAGES:
-            self._followed[cue] += len(offsets)
-            return offsets
-        self.has_skipped = True
-        return _rarest(offsets, passages)
+    def _is_worn(self, cue: bytes) -> bool:
+        is_cheap = cue not in self._mesh.hints and self._lines_read < _MANY_LINES
+        return self._followed[cue] >= (MOST_PASSAGES if is_cheap else _FEW_PASSAGES)
 
-    def _read(self, data: bytes, hits: list[tuple[int, str]]) -> None:
+    def _follows_on(self, is_last: bool) -> bool:
+        is_allowed = is_last or self._lines_read < 2 * _MANY_LINES or self._lines_since_a_cue < _SHORT_LEASH
+        return is_allowed and self._reader.wants_next
+
+    def _read(self, data: bytes, hits: list[tuple[int, bytes]], is_last: bool) -> None:
         """`hits` has the next one last."""
         unread = counted = 0
-        while unread < len(data) and (hits or self._reader.wants_next):
-            start = unread if self._reader.wants_next else _start_of_line(data, unread, hits[-1][0])
-            end = _end_of_line(data, start)
+        while unread < len(data) and ((follows_on := self._follows_on(is_last)) or hits):
+            start = unread if follows_on else _start_of_line(data, unread, hits[-1][0])
+            before = decoded(data[max(unread, start - _BEFORE_BYTES) : start]) if start > unread else ""
+            end, unread = _end_of_line(data, start)
             cues = []
             while hits and hits[-1][0] < end:
-                cues.append(hits.pop()[1])
-            self.line_feeds += data.count(b"\n", counted, start)
+                cues.append(hits.pop()[1].decode())
+            text, indented = decoded(data[start:end]), ""
+            if cues and self._mesh.heading in text:
+                limit = hits[-1][0] if hits else len(data)
+                if (found := self._mesh.indented.match(data, start, limit)) and found.start(2) == unread:
+                    indented, unread = decoded((b"\n" + found[2]).replace(b"\n" + found[1], b"\n")), found.end()
             opening = _opening(data, start) if start and data[start - 1] != ord("\n") else ""
-            before = decoded(data[max(unread, start - _BEFORE_BYTES) : start])
-            self._reader.read(Line(self.line_feeds + 1, decoded(data[start:end]), tuple(cues), opening, before))
+            self.line_feeds += data.count(b"\n", counted, start)
+            self._reader.read(Line(self.line_feeds + 1, text, tuple(cues), opening, before, indented))
+            self._lines_read += 1
+            self._lines_since_a_cue = 0 if cues else self._lines_since_a_cue + 1
             counted = start
-            unread = end + 2 if data.startswith(b"\r\n", end) else end + data.startswith((b"\r", b"\n"), end)
         self.line_feeds += data.count(b"\n", counted)
 
 
@@ -82,24 +97,18 @@ def decoded(data: bytes) -> str:
     return (_COLOUR.sub(b"", data) if b"\x1b" in data else data).decode(errors="replace")
 
 
-def _rarest(offsets: list[int], passages: list[bytes]) -> list[int]:
-    """Passages are alike if their punctuation is, whatever names and numbers they hold."""
-    shapes = [passage[:_PASSAGE_BYTES].translate(None, _WORDS)[:_SHAPE_BYTES] for passage in passages]
-    counts = Counter(shapes)
-    return [offsets[shapes.index(shape)] for shape in sorted(counts, key=counts.__getitem__)[:_RAREST]]
-
-
 def _start_of_line(data: bytes, earliest: int, inside: int) -> int:
     earliest = max(earliest, inside - _LONGEST_LINE // 2)
     return max(data.rfind(b"\n", earliest, inside) + 1, data.rfind(b"\r", earliest, inside) + 1, earliest)
 
 
-def _end_of_line(data: bytes, start: int) -> int:
-    end = min(start + _LONGEST_LINE, len(data))
-    for ending in (b"\n", b"\r"):
-        if (found := data.find(ending, start, end)) >= 0:
-            end = found
-    return end
+def _end_of_line(data: bytes, start: int) -> tuple[int, int]:
+    """And the start of the next. A very long line goes on as another."""
+    feed = data.find(b"\n", start, start + _LONGEST_LINE)
+    end = start + _LONGEST_LINE if feed < 0 else feed
+    if (back := data.find(b"\r", start, end)) >= 0:
+        return back, back + 1 + (back + 1 == feed)
+    return end, end + (feed >= 0)
 
 
 def _opening(data: bytes, inside: int) -> str:

@@ -99,9 +99,9 @@ class Counts(Event):
     """How far a rank had come in an NCCL group."""
 
     group: str
-    group_rank: int
     enqueued: int
     is_of_own_work: bool  # Else the signal that some rank had timed out made it tell.
+    has_waited: bool
 
 
 @dataclass(slots=True)
@@ -128,6 +128,7 @@ class Stop(Event):
 
     pid: int | None
     is_forced: bool = False  # With SIGKILL.
+    launcher: int | None = None  # The pid of a torchrun.
 
 
 @dataclass(slots=True)

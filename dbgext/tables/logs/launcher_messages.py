@@ -21,6 +21,7 @@ from dbgext.tables.logs.prefixes import number
 
 forms = Forms()
 _SIGNALS = {each.name: each.value for each in signal.Signals}
+_BY_TORCHRUN = r"(?:[\d.]{8} (\d{1,18}) \S{1,300} )?"  # Its pid, between the time and the source line.
 _BY_SHELL = range(129, 160)  # A shell reports a signal as 128 plus its number.
 
 
@@ -39,15 +40,18 @@ def worker_of(at: Quote, rank: int | None = None, local: int | None = None, pid:
 
 @forms.reads(
     "failed (exitcode: ",
-    pattern=r"(?:[\d.]{8} (\d{1,18}) \S{1,300} )?"
-    r"failed \(exitcode: (-?\d{1,4})\) local_rank: (\d{1,4}) \(pid: (\d{1,9})",
+    pattern=_BY_TORCHRUN + r"failed \(exitcode: (-?\d{1,4})\) local_rank: (\d{1,4}) \(pid: (\d{1,9})",
 )
 def _torchrun_failed(at: Quote, found: Found) -> Event:
     who = worker_of(at, local=int(found[3]), pid=int(found[4]))
     return Exit(at, who, exit_code(found[2]), launcher=int(found[1] or 0))
 
 
-@forms.reads("closing signal", pattern=r"Sending process (\d{1,9}) closing signal")
+@forms.reads("closing signal", pattern=_BY_TORCHRUN + r"Sending process (\d{1,9}) closing signal")
+def _torchrun_stop(at: Quote, found: Found) -> Event:
+    return Stop(at, int(found[2]), launcher=int(found[1] or 0))
+
+
 @forms.reads("Terminating process", pattern=r"Terminating process (\d{1,9}) via signal")
 @forms.reads("Killing subprocess", pattern=r"Killing subprocess (\d{1,9})\b")
 def _stop(at: Quote, found: Found) -> Event:

@@ -2,7 +2,7 @@
 
 import re
 
-from dbgext.protocol.log_lines import Line
+from dbgext.protocol.log_lines import Cues, Line
 from dbgext.protocol.places import Stack, is_in_torch
 from dbgext.tables.logs import cluster_messages, launcher_messages, summaries, torch_messages
 from dbgext.tables.logs.events import (
@@ -36,8 +36,11 @@ _FOREWORDS = {
 _QUOTING = ("terminated with the following error", " Error Snippet]")
 _QUOTED_RANKS = re.compile(r"-- Process (\d{1,4}) terminated|\[Rank (\d{1,7}(?:,\d{1,7}){0,99}) Error Snippet")
 _STACK_DUMPS = ("Stack trace of the failed collective:", "Current thread 0x")
-CUES = (*_FORMS, HEADER, _TAGGED_HEADER, *_FOREWORDS, *_QUOTING, *_STACK_DUMPS, *summaries.CUES)
-HINTS = tuple(cue for cue, forms in _FORMS.items() if all(form.is_hint for form in forms))
+CUES = Cues(
+    all=(*_FORMS, HEADER, _TAGGED_HEADER, *_FOREWORDS, *_QUOTING, *_STACK_DUMPS, *summaries.CUES),
+    hints=(*_FOREWORDS, *(cue for cue, forms in _FORMS.items() if all(form.is_hint for form in forms))),
+    heading=HEADER,
+)
 
 _SIGNS = (
     *("[rank0]:", "torch.distributed", "torch/distributed", "torchrun", "NCCL ", "ProcessGroup", "c10d", "gloo/"),
@@ -60,6 +63,7 @@ class LogReader:
         self._line, self._order = Line(0, "", ()), 0
         self._local: int | None = None
         self._open: dict[Who, Traceback | StackDump] = {}
+        self._in_a_message: Who | None = None  # Whose exception has just come. Its message may go on.
         self._patience = self._series_lasts_to = 0
         self._forewords: dict[Who, tuple[int, Foreword]] = {}
         self._last_error: dict[Who, Error] = {}
@@ -76,6 +80,8 @@ class LogReader:
         self._patience -= 1
         for speaker, message in messages_in(line.text, line.opening):
             self._order += 1
+            if self._in_a_message not in (None, speaker):
+                self._end_message()
             if line.cues:
                 self._read_message(speaker, message)
             elif speaker in self._open:
@@ -95,6 +101,12 @@ class LogReader:
         self.log.cut_line = None if text.endswith("\n") else line_feeds + 1
         for number, shown in _last_lines(text, line_feeds + 1):
             self.log.last_lines.append(Quote(self.log.name, number, self._order + 1, shown, Who(), time_in(shown)))
+
+    def _end_message(self) -> None:
+        """Another's line has come between."""
+        speaker, self._in_a_message = self._in_a_message, None
+        if speaker and isinstance(passage := self._open.get(speaker), Traceback) and not passage.awaits_an_error:
+            del self._open[speaker]
 
     def _read_message(self, speaker: Who, message: str) -> None:
         if HEADER in message:
@@ -139,6 +151,7 @@ class LogReader:
             foreword = self._foreword_to(speaker, message)
             traceback = self._open[speaker] = Traceback.begin(speaker, message, foreword, self._last_error.get(speaker))
         traceback.headers += message.count(HEADER)
+        traceback.read_frames(self._line.indented)
 
     def _foreword_to(self, speaker: Who, header: str) -> Foreword:
         line, foreword = self._forewords.pop(speaker, (0, Foreword()))
@@ -179,9 +192,7 @@ class LogReader:
 
     def _note_error(self, speaker: Who, error: Error) -> None:
         error.who, error.stack = self._in_this_file(error.who), self._stacks.setdefault(error.stack, error.stack)
-        if error.origin and (previous := self._last_error.get(speaker)):
-            previous.standing = Standing.SURVIVED  # The new one stands for the whole chain.
-        self._last_error[speaker] = error
+        self._last_error[speaker], self._in_a_message = error, speaker
         self.log.events.append(error)
         if not self.log.is_distributed:
             is_in_a_group = any(is_in_torch(frame.file, "torch.distributed") for frame in error.stack)

@@ -29,7 +29,8 @@ def _group(found: Found) -> str:
 
 @forms.reads(
     "before timing out",
-    pattern=_GROUP + r"[^\[]{0,80}WorkNCCL\((?:SeqNum=(?P<number>\d{1,18}), )?OpType=(?P<op>\w{1,40})"
+    pattern=_GROUP
+    + r"[^\[]{0,80}(?:\[Rank \d+\][^\[]{0,80})?WorkNCCL\((?:SeqNum=(?P<number>\d{1,18}), )?OpType=(?P<op>\w{1,40})"
     r"(?:, NumelIn=(?P<elements>\d{1,18}))?[^()]{0,200}\(ms\)=(?P<limit>\d{1,12})\) ran for (?P<waited>\d{1,12})",
 )
 def _watchdog_timeout(at: Quote, found: Found) -> Event:
@@ -51,7 +52,9 @@ def _watchdog_timeout(at: Quote, found: Found) -> Event:
     pattern=_GROUP + r"(?P<why>.{0,400}?)ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,20})",
 )
 def _counts(at: Quote, found: Found) -> Event:
-    return Counts(at, _group(found), int(found["rank"]), int(found["enqueued"]), "Received" not in found["why"])
+    is_of_own_work = "Received" not in found["why"]
+    has_waited = is_of_own_work or "this local rank" in found["why"]
+    return Counts(at, _group(found), int(found["enqueued"]), is_of_own_work, has_waited)
 
 
 @forms.reads("Some NCCL operations have failed or timed out")
@@ -71,6 +74,7 @@ def _frozen(at: Quote, _: Found) -> Event:
 
 @forms.reads("  what():  ", pattern=r"what\(\):  (?!.{0,200}terminated with exception)(.*)", is_sign=False)
 @forms.reads("thread terminated with exception", pattern=r"terminated with exception: (.*)")
+@forms.reads("the following async exception", pattern=r"async exception: (.*)")
 @forms.reads("watchdog detected operation timeout", pattern=r"(timeout watchdog detected .*)")
 def _last_error(at: Quote, found: Found) -> Event | list[Event]:
     is_told_apart = "WorkNCCL(" in found[1] and "before timing out" in found[1]

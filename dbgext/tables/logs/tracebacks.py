@@ -1,10 +1,11 @@
 """Python's tracebacks, which take many lines, and which the lines of other ranks interrupt."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dbgext.protocol.places import Frame
+from dbgext.protocol.places import Frame, Stack
 from dbgext.tables.logs.events import Error, Quote, Standing, Stood, Who
 from dbgext.tables.logs.prefixes import author
 
@@ -12,7 +13,9 @@ HEADER = "Traceback (most recent call last)"
 _MOST_FRAMES = 200  # The innermost are kept.
 _MOST_TEXT = 1000
 _MORE_LINES = 3  # Of an exception's message.
-_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9}),? in ([^\s^]{1,200})')
+_FRAME = re.compile(
+    r'File "([^"]{1,500})", line (\d{1,9})(?:,? in ([^\s^]{1,200}))?'
+)  # A syntax error has no function.
 _RICH_FRAME = re.compile(r"│ (\S{1,500}):(\d{1,9}) in (\S{1,200})")
 _TORCH_FRAME = re.compile(r"#\d{1,4} (\S{1,200}) from (\S{1,500}):(\d{1,9})")
 _ANY_TYPE = re.compile(r"[A-Za-z_][\w.<>]{0,200}(?:\(\w{1,80}\))?(?::|$)")
@@ -24,9 +27,19 @@ _PLAIN_TYPE = re.compile(
 _TYPE_TWICE = re.compile(r"^([\w.]{1,100})\1+(?:: )*(?=: |$)")
 # Ray puts a remote traceback, with no header, in the message of this one.
 _OF_A_RAY_TASK = re.compile(r"ray\.exceptions\.RayTaskError.{0,300}?\(pid=(\d{1,9})")
+# torch.distributed.checkpoint has every rank raise, and quote the tracebacks of those that failed.
+_OF_A_CHECKPOINT = re.compile(r"call last\): \(RANK (\d{1,7})\)")
 _WARNS = re.compile(r"(?i:warn)|\b(?:INFO|DEBUG)\b|(?:^|\[)[WIV]\d{4} ")
 _CERTAIN = (Standing.SURVIVED, Standing.FATAL)
 _DIGITS = str.maketrans("", "", "0123456789")
+
+
+def _frames_in(text: str) -> Stack:
+    found = _RICH_FRAME.findall(text) if "│" in text else _FRAME.findall(text)
+    return tuple(Frame(function or "<module>", file, int(line)) for file, line, function in found)
+
+
+_alike_frames_in = functools.lru_cache(maxsize=16)(_frames_in)  # Thousands of ranks print the same.
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,7 @@ class Traceback:
     lead: str  # What stood before the header. A logger repeats it before each line.
     standing: Standing | None  # None until its frames show it.
     origin: Error | None = None
+    supersedes: Error | None = None  # Its own error will stand for that one too.
     headers: int = 0
     errors: list[Error] = field(default_factory=list)
     _ended: int = 0
@@ -61,7 +75,12 @@ class Traceback:
         is_nested = lead.endswith("Original ")  # A DataLoader worker's, inside the message of the rank's own.
         if previous and (foreword.is_chained or is_nested):
             standing = previous.standing if is_nested or previous.standing in _CERTAIN else None
-            return cls(writer, (previous.who,), lead.removesuffix("Original "), standing, previous.origin or previous)
+            return cls(
+                writer, (previous.who,), lead.removesuffix("Original "), standing, previous.origin or previous, previous
+            )
+        if previous and (failed := _OF_A_CHECKPOINT.search(message)):
+            raiser, relay = Who(rank=int(failed[1])), previous if "CheckpointException" in previous.text else None
+            return cls(writer, (raiser,), lead, previous.standing, supersedes=relay, _frames=list(previous.stack))
         if foreword.raisers:
             return cls(writer, foreword.raisers, lead.partition("traceback : ")[0], Standing.FATAL)
         standing = Standing.SURVIVED if _WARNS.search(lead) else foreword.standing
@@ -77,13 +96,18 @@ class Traceback:
     def is_over(self) -> bool:
         return self._lines_left <= 0
 
+    def read_frames(self, lines: str) -> None:
+        self._add(_alike_frames_in(lines))
+
     def read(self, message: str, quote_of: Callable[[Who], Quote]) -> list[Error]:
         """The error of each raiser, when its line has come."""
         if not self.awaits_an_error:
             self._continue_message(self._without_lead(message))
-        elif found := _FRAME.search(message) or ("│" in message and _RICH_FRAME.search(message)):
-            self._add(Frame(found[3], found[1], int(found[2])))
-        elif task := _OF_A_RAY_TASK.match(text := self._error_text(message)):
+        elif ("File " in message or "│" in message) and (frames := _frames_in(message)):
+            self._add(frames[:1])
+        elif (text := self._error_text(message)).startswith(" "):
+            pass  # Source, or its underline.
+        elif task := _OF_A_RAY_TASK.match(text):
             self.raisers = (Who(pid=int(task[1])),)
             self.standing = Standing.FATAL if self._starts_at_top else self.standing
         elif (_ANY_TYPE if self.lead == " " and self.standing == Standing.FATAL else _PLAIN_TYPE).match(text):
@@ -92,15 +116,17 @@ class Traceback:
             standing = by_frames if self.standing is None else self.standing
             at, stack = quote_of(self.writer), tuple(self._frames)
             self.errors = [Error(at, who, text, standing, stack, self.origin) for who in self.raisers]
+            if self.supersedes:
+                self.supersedes.standing = Standing.SURVIVED
             return self.errors
         return []
 
-    def _add(self, frame: Frame) -> None:
+    def _add(self, frames: Stack) -> None:
         """A traceback begins where its exception was caught."""
-        if not self._frames:
-            is_process = frame.function == "_bootstrap" and frame.file.endswith("process.py")
-            self._starts_at_top = is_process or frame.function in ("<module>", "_run_module_as_main")
-        self._frames.append(frame)
+        if frames and not self._frames:
+            is_process = frames[0].function == "_bootstrap" and frames[0].file.endswith("process.py")
+            self._starts_at_top = is_process or frames[0].function in ("<module>", "_run_module_as_main")
+        self._frames += frames
         del self._frames[:-_MOST_FRAMES]
 
     def _error_text(self, message: str) -> str:
@@ -130,8 +156,8 @@ class StackDump:
     is_over: bool = False
 
     def read(self, message: str) -> None:
-        if found := _FRAME.search(message):
-            frame = Frame(found[3], found[1], int(found[2]))
+        if frames := _frames_in(message):
+            frame = frames[0]
         elif found := _TORCH_FRAME.match(message):
             frame = Frame(found[1], found[2], int(found[3]))
         else:
