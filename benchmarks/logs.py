@@ -15,7 +15,7 @@ from benchmarks.timing import conclude, measured, report, seconds
 from tests.harness import DBGEXT, TESTS
 
 BYTES = 10**9
-_PIECE_BYTES = 5 * 10**7  # Made once, and repeated.
+_PIECE_BYTES = 25 * 10**6  # Made once, and repeated.
 _LOG = (TESTS / "logs/raises.log").read_text()
 _OWN = "".join(line for line in _LOG.splitlines(keepends=True) if line.startswith("[rank2]"))
 _VICTIM = "".join(line for line in _LOG.splitlines(keepends=True) if line.startswith("[rank0]"))

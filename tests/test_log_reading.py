@@ -93,6 +93,11 @@ def test_an_error_is_found_in_a_flood_of_caught_ones(rank, verdict_on, monkeypat
     assert "only some of its repeats were read" in str(verdict)
 
 
+def test_the_index_sees_a_cue_anywhere_in_a_large_block():
+    index = CueIndex([b"world_size="])
+    assert all(index.candidates(b" " * offset + b"world_size=8") for offset in range((1 << 16) - 16, (1 << 16) + 4))
+
+
 def test_the_absent_one_of_thousands_of_ranks(verdict_on):
     assert verdict_on("".join(timeout(rank) for rank in range(2048) if rank != 777)).culprits == [777]
 

@@ -1,7 +1,6 @@
 """A verdict from logs, with no dbgext in the job."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from dbgext.protocol.text import one_line
 from dbgext.sidecar import ras, ras_text
 from dbgext.sources.logs import reports
 from dbgext.sources.logs.blocks import STANDARD_INPUT, Blocks
-from dbgext.sources.logs.sieve import Mesh, Sieve, decoded
+from dbgext.sources.logs.sieve import Sieve, decoded
 from dbgext.tables.logs.events import Log
 from dbgext.tables.logs.reader import CUES, LogReader
 
@@ -57,12 +56,13 @@ def _judge(paths: list[Path], progress: Progress | None) -> LogVerdict:
         if progress:
             progress((done + count) // _MB, max(total, done + count) // _MB)
 
+    sieve = Sieve(CUES, files=len(paths))
     logs: list[Log] = []
     found: list[Report] = []
     failures: Failures = {}
     for path, name, size in zip(paths, _names(paths), sizes, strict=True):
         blocks = Blocks(path, on_read)
-        log, report = _read(blocks, path, name)
+        log, report = _read(blocks, path, name, sieve)
         logs.append(log)
         found += [report] if report else []
         if blocks.damage:
@@ -75,20 +75,15 @@ def _judge(paths: list[Path], progress: Progress | None) -> LogVerdict:
     return LogVerdict(judgement, failures, signs)
 
 
-@functools.cache
-def _mesh() -> Mesh:
-    return Mesh(CUES)
-
-
-def _read(blocks: Blocks, path: Path, name: str) -> tuple[Log, Report | None]:
+def _read(blocks: Blocks, path: Path, name: str, sieve: Sieve) -> tuple[Log, Report | None]:
     reader = LogReader(name, path.absolute().as_posix())
-    sieve = Sieve(_mesh(), reader)
+    sieve.begin_file()
     collector = reports.Collector()
     for position, block in enumerate(blocks):
         collector.add(block.data)
         if not position:
             reader.glance_at(decoded(block.data[:_GLANCE_BYTES]))
-        sieve.sift(block)
+        sieve.sift(block, reader)
         if block.is_last:
             if position or len(block.data) > _GLANCE_BYTES:
                 reader.glance_at(decoded(block.data[-_GLANCE_BYTES:]))

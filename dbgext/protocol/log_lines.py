@@ -5,11 +5,9 @@ from typing import NamedTuple, Protocol
 from dbgext.protocol.messages.devices import Communicator
 from dbgext.protocol.messages.stacks import ThreadStack
 
-SHORTEST_CUE = 11  # Bytes. The sieve's index needs that many.
-
 
 class Cues(NamedTuple):
-    """The strings by which lines are picked."""
+    """The strings by which lines are picked. Each has at least 11 bytes."""
 
     all: tuple[str, ...]
     hints: tuple[str, ...]  # Those that tell nothing new once they have come many times.

@@ -30,6 +30,7 @@ from dbgext.tables.logs.events import (
 )
 
 Told = TypeVar("Told", bound=Event)
+OWN_KINDS: tuple[ErrorKind, ...] = ("own", "out_of_memory")
 # Programs catch these all the time, so what happens in their handlers is not their doing.
 _ROUTINE = re.compile(r"StopIteration|_?queue\.Empty|AttributeError|ImportError|ModuleNotFoundError")
 _own_frame_of_many = functools.lru_cache(maxsize=64)(own_frame)  # Thousands of ranks have one stack.
@@ -135,10 +136,8 @@ class Facts:
     def _trouble(self, error: Error) -> Trouble:
         """A chain of exceptions is what it began as. Its last says most, if both are the program's own."""
         first = error.origin if error.origin and not _ROUTINE.match(error.origin.text) else error
-        are_own = (
-            first is not error and kind_of(first.text) == "own" and kind_of(error.text) in ("own", "out_of_memory")
-        )
-        telling = error if are_own else first
+        is_last_telling = first is error or (kind_of(first.text) == "own" and kind_of(error.text) in OWN_KINDS)
+        telling = error if is_last_telling else first
         rank = self.identities.rank(error.at, error.who)
         stack = telling.stack if telling is error or own_frame(telling.stack) else error.stack + telling.stack
         return Trouble(telling.at, rank, kind_of(telling.text), telling.text, stack, error.standing)
@@ -152,7 +151,6 @@ class Facts:
             distinct = {(each.group_rank, each.number, each.waited): each for _, each in reversed(told)}
             is_shared = max(Counter(key[:2] for key in distinct).values(), default=0) > 1
             told = [(None if is_shared else each.group_rank, each) for each in reversed(distinct.values())]
-            self.ranks.update(range(max((rank + 1 for rank, _ in told if rank is not None), default=0)))
         counts = [each for each in reversed(self.all(Counts)) if each.is_of_own_work]
         groups = {self.identities.rank(each.at): each.group for each in counts}
         return [
@@ -182,7 +180,7 @@ def _position(trouble: Trouble) -> tuple[str, int]:
 
 def _first_of(troubles: list[Trouble], dumped: Stack) -> Trouble:
     """Of one rank. If it may have survived them all, the last. C++ has no stack, but Python may raise the same."""
-    certain = [each for each in troubles if each.standing == Standing.FATAL or each.kind != "own"]
+    certain = [each for each in troubles if each.standing == Standing.FATAL or each.kind not in OWN_KINDS]
     first = min(certain, key=_position) if certain else max(troubles, key=lambda each: (each.standing, each.at.order))
     kinds = ("timeout", "lost_peer") if first.timeout else (first.kind,)
     stack = first.stack or dumped or next((each.stack for each in certain if each.kind in kinds and each.stack), ())

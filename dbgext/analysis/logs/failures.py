@@ -4,7 +4,7 @@ import signal
 
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
 from dbgext.analysis.logs import deaths, raised
-from dbgext.analysis.logs.facts import Earliest, Facts, ranks_of
+from dbgext.analysis.logs.facts import OWN_KINDS, Earliest, Facts, ranks_of
 from dbgext.analysis.logs.words import Quoter, grouped, likeness, who
 from dbgext.tables.logs.events import Counts, Frozen, Standing
 
@@ -14,7 +14,9 @@ def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
     frozen = [each.at for each in facts.all(Frozen)]
     waited = Earliest(frozen + [each.at for each in facts.of_kind("timeout", "mismatch")])
     told_of_a_timeout = Earliest(each.at for each in facts.all(Counts) if not each.is_of_own_work)
-    explained = set(ranks_of(each for each in facts.troubles if each.standing == Standing.FATAL or each.kind != "own"))
+    explained = set(
+        ranks_of(each for each in facts.troubles if each.standing == Standing.FATAL or each.kind not in OWN_KINDS)
+    )
     unexplained = [
         death
         for death in facts.deaths
@@ -22,7 +24,7 @@ def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
         if not (death.code == -signal.SIGABRT and told_of_a_timeout.precedes(death.at))
     ]
     killed = deaths.killed_of_their_own(unexplained, facts)
-    errors = [each for each in facts.of_kind("own", "out_of_memory") if not waited.precedes(each.at)]
+    errors = [each for each in facts.of_kind(*OWN_KINDS) if not waited.precedes(each.at)]
     kinds = grouped(raised.fatal_errors(errors, unexplained, bool(killed), facts), likeness)
     if kinds:  # A process can crash as it goes down after a peer. Nothing in it raises SIGKILL.
         killed = [death for death in killed if death.code == -signal.SIGKILL and not death.is_late]

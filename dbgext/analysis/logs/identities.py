@@ -8,7 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from dbgext.tables.logs.events import Error, Event, Exit, GiveUp, Introduction, Log, Quote, Size, Start, Stop, Who
+from dbgext.tables.logs.events import (
+    Error,
+    Event,
+    Exit,
+    GiveUp,
+    Introduction,
+    Log,
+    Quote,
+    Size,
+    Start,
+    Stop,
+    Timeout,
+    Who,
+)
 
 _Node: TypeAlias = tuple[str, int | None, str]  # Several, if they write to one file with no label.
 _USUAL_PER_NODE = 8
@@ -38,7 +51,8 @@ class Identities:
         self.has_one_node = nodes <= 1 and fits_one_node and not self._shows_other_nodes(events)
         counted = max((min(self._first_ranks.get(node) or {0}) + count for node, count in workers.items()), default=0)
         mentioned = {rank for node, who in named if (rank := self._rank(node, who)) is not None}
-        self.world_size = min(max(stated, counted, max(mentioned, default=-1) + 1), _MOST_RANKS)
+        in_groups = (event.group_rank for event in events if isinstance(event, Timeout))
+        self.world_size = min(max(stated, counted, max([-1, *mentioned, *in_groups]) + 1), _MOST_RANKS)
         self.is_size_stated = stated >= self.world_size > 0
         self.is_size_known = self.is_size_stated or counted >= self.world_size > 0
         self.shown = self._shown(events, mentioned, workers)
@@ -69,9 +83,8 @@ class Identities:
         if any(event.at.speaker.local is not None for event in events):
             return {rank for event in events if (rank := self.rank(event.at)) is not None}
         firsts = {node: self._rank(node, Who(local=0)) for node in workers}
-        return mentioned.union(
-            *(range(first, first + workers[node]) for node, first in firsts.items() if first is not None)
-        )
+        spans = (range(first, first + workers[node]) for node, first in firsts.items() if first is not None)
+        return mentioned.union(*spans)
 
     def _node(self, at: Quote, who: Who) -> _Node:
         return self._place_of[at.file], who.task, who.origin

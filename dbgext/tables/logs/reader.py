@@ -43,7 +43,7 @@ CUES = Cues(
 )
 
 _SIGNS = (
-    *("[rank0]:", "torch.distributed", "torch/distributed", "torchrun", "NCCL ", "ProcessGroup", "c10d", "gloo/"),
+    *("torch.distributed", "torch/distributed", "torchrun", "NCCL ", "ProcessGroup", "c10d", "gloo/"),
     *("[Gloo]", "]<stderr>:", "]<stdout>:", "DeepSpeed info", "accelerate launch", "slurmstepd", "srun: "),
 )
 _RANK_TAGS = re.compile(r"\[rank(\d{1,7})\]:(?!\[rank)")
@@ -163,10 +163,8 @@ class LogReader:
         if not (found := _QUOTED_RANKS.search(message)):
             return
         of_ray = tuple(Who(rank=int(rank)) for rank in (found[2] or "").split(",") if rank)
-        self._forewords[speaker] = (
-            self._line.number,
-            Foreword(raisers=of_ray or (speaker._replace(local=int(found[1])),)),
-        )
+        raisers = of_ray or (speaker._replace(local=int(found[1])),)
+        self._forewords[speaker] = self._line.number, Foreword(raisers=raisers)
         self._open.pop(speaker, None)
         self.log.is_distributed = True
 

@@ -116,6 +116,8 @@ class Traceback:
             standing = by_frames if self.standing is None else self.standing
             at, stack = quote_of(self.writer), tuple(self._frames)
             self.errors = [Error(at, who, text, standing, stack, self.origin) for who in self.raisers]
+            if standing == Standing.SURVIVED and not self.awaits_an_error:
+                self._lines_left = 0
             if self.supersedes:
                 self.supersedes.standing = Standing.SURVIVED
             return self.errors
