@@ -1,7 +1,8 @@
-"""The entry point of the process that `dbgext run --watch` leaves beside the job."""
+"""The entry point of the clients that run beside a job: the watcher, and the one that tells of a failure."""
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from dbgext.frontends import companion
@@ -11,7 +12,13 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    companion.main(_connect)
+    if sys.argv[1:2] == ["--obituary"]:
+        from dbgext.frontends import obituary
+        from dbgext.job import Job
+
+        obituary.main(sys.argv[2], lambda source: Job(source, timeout=3.0))
+    else:
+        companion.main(_connect)
 
 
 def _connect(name: str) -> Job:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.harness import TESTS
 
 # These jobs run as `train.py`, so no verdict can lean on a name.
-_AS_USERS_WRITE = ("reports", "frameworks", "public")
+_AS_USERS_WRITE = ("reports", "frameworks", "public", "ended")
 _HEALTHY = {"state": "healthy", "culprits": [], "cause": None, "no_findings": True, "line": None}
 
 
@@ -48,7 +48,7 @@ class ZooJob:
             torchrun=not (is_forked or folder.endswith("faults")),
             env=preload | self.truth.get("env", {}),
             arguments=["healthy"] * self.is_twin,
-            emulated=folder.startswith("nccl"),
+            emulated=folder.startswith("nccl") or (folder == "ended" and '"nccl"' in source),
         )
         return running.wait_for_log("READY", timeout=180)
 
@@ -69,7 +69,7 @@ class ZooJob:
 
     def check(self, verdict):
         assert self.is_answered_by(verdict), verdict.summary
-        assert verdict.suspects == self.truth.get("suspects", []), str(verdict)
+        assert verdict.suspects in (self.truth.get("suspects", []), self.truth.get("may_suspect")), str(verdict)
         assert {place["rank"] for place in verdict.where} <= self.may_be_named, verdict.where
         assert self.truth.get("says", "") in str(verdict), str(verdict)
         assert not (self.truth.get("no_findings") and verdict.findings), verdict.findings
@@ -109,10 +109,11 @@ def _jobs_in(folder):
             yield ZooJob(script, {"nproc": truth["nproc"], "env": truth.get("env", {})} | _HEALTHY, is_twin=True)
 
 
-_FOLDERS = ("zoo", "faults", "nccl", "nccl_faults", "slow_faults", *_AS_USERS_WRITE)
+_FOLDERS = ("zoo", "faults", "nccl", "nccl_faults", "slow_faults", "reports", "frameworks", "public")
 ZOO = {job.name: job for folder in _FOLDERS for job in _jobs_in(TESTS / folder)}
+ENDED = {job.name: job for job in _jobs_in(TESTS / "ended")}  # These are diagnosed once they have gone.
 
 
 def chosen(words):
     """The jobs whose names contain one of the words, or all."""
-    return [job for name, job in ZOO.items() if not words or any(word in name for word in words)]
+    return [job for name, job in (ZOO | ENDED).items() if not words or any(word in name for word in words)]

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from dbgext.sources import survey
 from dbgext.views import terminal
-from tests.answers import chosen
+from tests.answers import ENDED, chosen
 from tests.harness import jobs_in
 
 WATCH_S = 4.5  # Over twice the shortest standstill that counts as a hang.
@@ -32,13 +32,25 @@ def judge_live(job, running):
     return verdict
 
 
+def judge_ended(job, running, jobs):
+    """It is the same verdict that the job's stderr has got."""
+    running.process.wait(180)
+    jobs.wait_until_gone()
+    job.check(verdict := running.connect().diagnose())
+    is_told = verdict.state != "finished" and "Ctrl-C" not in verdict.summary
+    assert running.log.count(f"dbgext: {verdict.summary}") == is_told, running.log[-400:]
+    return verdict
+
+
 def main(words):
     rows = []
     for job in chosen(words):
         expected = " ".join(str(value) for value in job.expected.values() if value)
         with tempfile.TemporaryDirectory() as folder, jobs_in(Path(folder)) as jobs:
             try:
-                rows.append((job.name, expected, "right", judge_live(job, job.start(jobs)).summary))
+                running = job.start(jobs)
+                verdict = judge_ended(job, running, jobs) if job.name in ENDED else judge_live(job, running)
+                rows.append((job.name, expected, "right", verdict.summary))
             except AssertionError as error:
                 rows.append((job.name, expected, "WRONG", str(error)[:400]))
         print(job.name, rows[-1][2], file=sys.stderr, flush=True)

@@ -7,7 +7,7 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from dbgext.agent import forwarding, handlers, pauses, rank, settings, threads
+from dbgext.agent import forwarding, handlers, last_words, pauses, rank, settings, threads
 from dbgext.agent.identity import Identity
 from dbgext.agent.link import Link
 from dbgext.agent.notices import warn_once
@@ -45,7 +45,8 @@ def _start(number: int, world_size: int, rendezvous: str) -> rank.Rank:
     process, options = identity.process(settings.get(settings.NAME)), identity.sidecar_options()
 
     def setup() -> SidecarSetup:
-        return {**options, "process": asdict(process), "image": procfs.image(process.pid), "attached": False}
+        image = procfs.image(process.pid)
+        return {**options, "process": asdict(process), "image": image, "attached": False, "handed": {}}
 
     os.environ[settings.OWNER] = settings.owner_mark()
     settings.note_group_size(None)
@@ -79,10 +80,13 @@ def _hook_process() -> None:
     os.register_at_fork(after_in_child=_after_fork)
     atexit.register(_at_exit)
     pauses.watch_breakpoints_and_crashes()
+    if settings.keeps_black_box():
+        last_words.watch_exit_calls()
 
 
 def _after_fork() -> None:
     threads.forget_in_child()
+    last_words.forget_in_child()
     if rank.current:
         rank.current.link.abandon()
         rank.current = None
@@ -92,6 +96,8 @@ def _at_exit() -> None:
     if rank.current:
         pauses.report_last_exception()
         with contextlib.suppress(Exception):
+            if last_words.exit_call:
+                rank.current.link.tell(channel.EXIT_CALL.encode(last_words.exit_call))
             details, blob = handlers.farewell()
             rank.current.link.tell(channel.FAREWELL.encode(details, blob), wait=1.0)
         rank.current.link.stop_serving()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from dbgext.agent import threads
+from dbgext.agent import last_words, threads
 from dbgext.agent.notices import warn_once
 from dbgext.protocol import channel, procfs
 from dbgext.protocol.errors import DbgextError
@@ -31,6 +31,7 @@ Serve: TypeAlias = Callable[[Params], tuple[object, bytes]]
 
 
 def spawn_sidecar(setup: SidecarSetup) -> socket.socket:
+    handed = [number for number in setup["handed"].values() if isinstance(number, int)]
     ours, theirs = socket.socketpair()
     with theirs:
         for end in (ours, theirs):
@@ -40,7 +41,7 @@ def spawn_sidecar(setup: SidecarSetup) -> socket.socket:
         subprocess.run(
             command,
             env=os.environ | _LEAN,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), *handed],
             start_new_session=True,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -113,7 +114,8 @@ class Link:
         self._allow_ptrace()
 
     def _spawn(self) -> None:
-        self._socket = _GuardedSocket(spawn_sidecar(self._setup()))
+        with last_words.descriptors() as handed:
+            self._socket = _GuardedSocket(spawn_sidecar({**self._setup(), "handed": handed}))
 
     def _read(self) -> None:
         restarts = 0

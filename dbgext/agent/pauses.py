@@ -6,16 +6,15 @@ import os
 import pdb
 import sys
 import threading
-import time
 from collections.abc import Callable
 from types import FrameType, SimpleNamespace, TracebackType
 from typing import Any
 
-from dbgext.agent import consoles, frames, patching, rank, settings, stacks, threads, torch_names, values
+from dbgext.agent import consoles, frames, last_words, patching, rank, settings, threads, torch_names, values
 from dbgext.agent.notices import notice, warn_once
 from dbgext.protocol import channel
 from dbgext.protocol.consoles import Mode
-from dbgext.protocol.messages.looks import PauseReason, Raised
+from dbgext.protocol.messages.looks import PauseReason
 from dbgext.protocol.places import Owner, owner_of, short_place
 from dbgext.protocol.text import duration, one_line
 
@@ -135,8 +134,7 @@ def _report(error: BaseException) -> None:
     global _has_reported
     if rank.current and not _has_reported:
         _has_reported = True
-        stack = stacks.describe_stack(frames.stack_of_traceback(error.__traceback__))
-        details: Raised = {"text": values.describe_error(error), "frames": stack, "time": time.time()}
+        details = last_words.describe_raised(error, values.describe_error(error))
         rank.current.link.tell(channel.EXCEPTION.encode(details), wait=1.0)
 
 

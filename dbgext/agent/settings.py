@@ -16,6 +16,7 @@ POST_MORTEM = "DBGEXT_POST_MORTEM"
 HOLD = "DBGEXT_HOLD"
 LAUNCH = "DBGEXT_LAUNCH"
 PY_SPY = "DBGEXT_PY_SPY"
+BLACK_BOX = "DBGEXT_BLACK_BOX"  # 0 switches it off.
 FOLDER = "DBGEXT_DIR"
 TOKEN_COPY = "DBGEXT_TOKEN_COPY"  # The job has a token. This file holds it, for ranks that do not inherit it.
 GPU_TIMING = "TORCH_NCCL_ENABLE_TIMING"
@@ -32,6 +33,10 @@ given: dict[str, str] = {}  # Arguments of dbgext.start(), which win over the en
 
 def get(variable: str) -> str:
     return given.get(variable) or os.environ.get(variable, "")
+
+
+def keeps_black_box() -> bool:
+    return get(BLACK_BOX) != "0"
 
 
 def number(environ: Mapping[str, str], *variables: str) -> int | None:

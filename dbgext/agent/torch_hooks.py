@@ -18,6 +18,7 @@ from dbgext.agent import (
     rank,
     settings,
     store_calls,
+    timeout_dumps,
     torch_api,
     torch_names,
 )
@@ -98,6 +99,7 @@ def _begin_rendezvous(arguments: Arguments, backend: str) -> None:
         _watch_calls()
     if number is not None and world_size is not None:
         lifecycle.become_rank(number, world_size, "" if url.startswith("env:") else url.partition("?")[0], True)
+        timeout_dumps.give_them_a_folder(backend)
 
 
 def _around_creation(call: Callable[[], object], arguments: Arguments) -> object:
@@ -129,6 +131,7 @@ def _begin_creation(arguments: Arguments) -> Callable[[], None]:
         if arguments["group_rank"] >= 0 and backend != "fake":
             url = torch_api.store_url(arguments["store"])
             lifecycle.become_rank(arguments["group_rank"], arguments["group_size"], url, confirmed=True)
+            timeout_dumps.give_them_a_folder(backend)
             _watch_calls()
     if arguments["group_rank"] is not None:
         groups.join(name, desc, members or range(arguments["group_size"]), backend)

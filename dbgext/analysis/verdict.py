@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from dbgext.analysis.endings.exceptions import first_to_raise, have_all_ended
+from dbgext.analysis.aftermath import Aftermath
 from dbgext.analysis.explain import faults as explain
 from dbgext.analysis.explain import outside
 from dbgext.analysis.explain.activity import activity
 from dbgext.analysis.explain.arrows import arrows
 from dbgext.analysis.explain.devices import device_evidence, odd_devices
-from dbgext.analysis.explain.findings import MOST_PLACES, Finding, place, where
+from dbgext.analysis.explain.findings import MOST_PLACES, Finding, where
 from dbgext.analysis.explain.health import not_stuck
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.explain.network import network_findings
@@ -19,7 +19,6 @@ from dbgext.analysis.hangs.pace import FIRST_COLLECTIVES, FLOOR_S, Standstill
 from dbgext.analysis.speed.causes import TimeSpent
 from dbgext.analysis.speed.stragglers import Straggler
 from dbgext.protocol.collector import without_collector
-from dbgext.protocol.places import own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration, one_line
 from dbgext.tables.devices import Devices
@@ -36,10 +35,13 @@ class Evidence:
     straggler: Straggler | None = None
     time_spent: TimeSpent | None = None
     devices: Devices = field(default_factory=Devices)
+    ended: Look | None = None  # How the ranks ended, if they have. The rest is then how they last stood.
 
 
 @without_collector
 def judge(evidence: Evidence) -> Judgement:
+    if evidence.ended:
+        return _judge_ended(evidence, evidence.ended)
     judgement = _Judge(evidence).judge()
     for finding in judgement.findings[:1]:
         finding.evidence += device_evidence(evidence.devices)
@@ -52,20 +54,27 @@ def judge(evidence: Evidence) -> Judgement:
     return replace(judgement, paused=_paused_ranks(evidence.look), settles_in=min(lefts, default=None))
 
 
+def _judge_ended(evidence: Evidence, ended: Look) -> Judgement:
+    if evidence.network and (found := network_findings(ended, evidence.network)):
+        return Judgement("failed", f"FAILED: {found[0].summary}.", found)
+    aftermath = Aftermath(evidence.assessment, ended)
+    before = Evidence(evidence.assessment.after_timeout_of(aftermath.timed_out), evidence.look)
+    return aftermath.judge(_Judge(before, has_timed_out=bool(aftermath.timed_out)).judge())
+
+
 def _paused_ranks(look: Look) -> list[int]:
     return look.ranks["rank"][look.ranks["paused"].isin(("breakpoint", "console"))].tolist()
 
 
 class _Judge:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, has_timed_out: bool = False) -> None:
+        self.has_timed_out = has_timed_out
         self.evidence, self.look, self.network = evidence, evidence.look, evidence.network
         self.graph = evidence.assessment.graph.seen_in(evidence.look)
         self.standstills, self.settled = evidence.assessment.standstills, evidence.assessment.settled
 
     def judge(self) -> Judgement:
         look, settled = self.look, self.settled
-        if look.is_live and have_all_ended(look):
-            return self._ended()
         # Whoever waits while a rank is paused may do so because of it, in ways that we cannot see.
         paused = _paused_ranks(look)
         if self.network and not paused and (findings := network_findings(look, self.network)):
@@ -104,7 +113,7 @@ class _Judge:
 
     def _headline(self, named: list[Standstill], findings: list[Finding], suspects: list[int]) -> str:
         stood = max(each.stood for each in named)
-        has_history = any(each.fault.is_final or self._has_history(each) for each in named)
+        has_history = self.has_timed_out or any(each.fault.is_final or self._has_history(each) for each in named)
         how_long = "" if math.isinf(stood) else f" for {'' if has_history else 'at least '}{duration(stood)}"
         summary = f"HUNG{how_long}: {findings[0].summary}."
         if len(named) > 1:
@@ -125,7 +134,12 @@ class _Judge:
         allowance = standstill.allowance
         if allowance.is_cut_short:
             return [f"{self._excuse(standstill)}, but the timeout is near"]
-        if not self.look.is_live or standstill.fault.is_final or not self._has_history(standstill):
+        if (
+            self.has_timed_out
+            or not self.look.is_live
+            or standstill.fault.is_final
+            or not self._has_history(standstill)
+        ):
             return []
         if allowance.usual:
             return [f"earlier waits like it took up to {duration(allowance.usual)}"]
@@ -197,15 +211,3 @@ class _Judge:
             f"It is too early to call it hung: {self._excuse(standstill)}{f', and the job {timeout}' * bool(timeout)}."
         )
         return Judgement("unknown", summary, [finding], arrows(self.graph, set(), awaited))
-
-    def _ended(self) -> Judgement:
-        look = self.look
-        if self.network and (found := network_findings(look, self.network)):
-            return Judgement("unknown", f"ENDED: all ranks have exited, since {found[0].summary}.", found)
-        findings = [
-            Finding(f"rank {row.rank} {activity(look, [row.rank])}", where=[place(row.rank, frame)] if frame else [])
-            for row in first_to_raise(look)[:8]
-            for frame in [own_frame(row.exception_stack)]
-        ]
-        first = f" First, {findings[0].summary}." if findings else " No rank raised an exception."
-        return Judgement("unknown", f"ENDED: all ranks have exited.{first}", findings)

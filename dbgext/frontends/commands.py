@@ -13,6 +13,7 @@ from dbgext.frontends.verbs import Jobs, Verbs
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import Registry
 from dbgext.protocol.secret import state_folder
+from dbgext.sources.discovery import NoLiveJobError
 
 Command = Callable[..., object]
 
@@ -72,8 +73,17 @@ def call(function: Command, arguments: argparse.Namespace, jobs: Jobs, connected
     if function not in VERBS.values():
         return function(**values)
     is_connected = connected and arguments.job is None and arguments.via is None
-    job = connected if is_connected else jobs.connect(arguments.job, values.get("timeout") or 10.0, via=arguments.via)
+    timeout = values.get("timeout") or 10.0
     positional = [values.pop(name) for name, option in options_of(function).items() if option.is_positional]
+    try:
+        job = connected if is_connected else jobs.connect(arguments.job, timeout, via=arguments.via)
+    except NoLiveJobError as error:
+        # Only `diagnose`: scripts wait for a job to start by trying the other verbs again.
+        if function is not VERBS["diagnose"] or not error.last:
+            raise
+        verdict = jobs.connect(error.last, timeout).diagnose(**values)
+        verdict.name_the_last_job(error.last)
+        return verdict
     return function(job, *positional, **values)
 
 

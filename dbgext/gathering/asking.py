@@ -33,7 +33,7 @@ class Asker:
             raise Interruption
         # A few silent ranks are rows. If the whole job is silent, the fault is more likely on the way there.
         if replies.refusals or (ranks is None and query.name not in _FAILURES_ARE_ROWS):
-            raise _no_answer(replies)
+            raise no_answer(replies)
         return replies
 
     def whole(self, query: Query[Reply], ranks: list[int] | None = None, /) -> Replies[Reply]:
@@ -47,7 +47,7 @@ class Asker:
         return Asker(self.source, timeout, self.clock)
 
 
-def _no_answer(replies: Replies[Reply]) -> DbgextError:
+def no_answer(replies: Replies[Reply]) -> DbgextError:
     if not replies.failures:
         return DbgextError("No rank answered, and no reason is known.")
     reason = Counter(replies.failures.values()).most_common(1)[0][0]

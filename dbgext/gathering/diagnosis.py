@@ -9,7 +9,7 @@ from dataclasses import replace
 import pandas as pd
 
 from dbgext.analysis.hangs.assessment import Assessment
-from dbgext.analysis.hangs.network import Network
+from dbgext.analysis.hangs.network import Network, refused_on_loopback
 from dbgext.analysis.verdict import Evidence
 from dbgext.gathering import movement, slowness
 from dbgext.gathering.asking import Asker
@@ -20,6 +20,7 @@ from dbgext.protocol.handlers import EARLIER_LOOK, LOOK, PROBES, STACKS
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
 from dbgext.tables.devices import Devices
+from dbgext.tables.last_looks import as_it_stood, is_over
 from dbgext.tables.look import Look
 from dbgext.tables.network import network_tables
 from dbgext.tables.reading import read_look
@@ -36,6 +37,8 @@ def gather(ask: Asker, ranks: list[int] | None, with_reason: bool = True) -> tup
     """The evidence, and the last look's replies. `with_reason` finds the line that makes a straggler slow."""
     began = ask.clock.monotonic()
     assessment, replies = _look_until_settled(ask, ranks)
+    if is_over(replies):
+        return _aftermath(ask, assessment, replies, ranks), replies
     if not ask.source.is_live or replies.interrupted:
         return Evidence(assessment, assessment.look), replies
     if assessment.settled or assessment.ranks_to_search():
@@ -45,6 +48,12 @@ def gather(ask: Asker, ranks: list[int] | None, with_reason: bool = True) -> tup
     straggler, spent = slowness.find_and_watch(ask, look, _BUDGET_S - (ask.clock.monotonic() - began), with_reason)
     devices = read_devices(ask, look, straggler.ranks) if straggler and straggler.part == "device" else Devices()
     return Evidence(assessment, look, network, straggler, spent, replace(devices, launches=())), replies
+
+
+def _aftermath(ask: Asker, before: Assessment, replies: Replies[LookReply], ranks: list[int] | None) -> Evidence:
+    ended = read_look(replies, is_live=True)
+    network = _network(ask, ranks) if refused_on_loopback(ended) else None
+    return Evidence(before, before.look, network, ended=ended)
 
 
 def _explained(ask: Asker, assessment: Assessment, ranks: list[int] | None) -> Evidence:
@@ -64,7 +73,7 @@ def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment
     assessment = _assess(ask, replies, earlier)
     times_moved = 0
     for _ in range(_MOST_FURTHER_LOOKS if ask.is_running else 0):
-        if replies.interrupted or not (questions := assessment.open_questions(_LONGEST_WAIT_S)):
+        if replies.interrupted or is_over(replies) or not (questions := assessment.open_questions(_LONGEST_WAIT_S)):
             break
         has_moved = movement.wait_or_see(ask, assessment, questions)
         if has_moved and assessment.facts.only_stacks_show_progress:
@@ -79,6 +88,8 @@ def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment
 
 
 def _assess(ask: Asker, replies: Replies[LookReply], earlier: Assessment | None) -> Assessment:
+    if is_over(replies):
+        return Assessment(replace(read_look(as_it_stood(replies), is_live=True), is_confirmed=True))
     return Assessment(read_look(replies, ask.source.is_live), earlier)
 
 

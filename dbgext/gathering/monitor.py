@@ -67,7 +67,14 @@ class Monitor:
     def summary(self) -> str:
         if self.phase == "lost":
             return f"LOST: {self.problem}"
-        return self.verdict.summary if self.verdict else "Looking at the job…"
+        if not self.verdict:
+            return "Looking at the job…"
+        return f"ENDED. {self.verdict.summary}" if self.phase == "ended" else self.verdict.summary
+
+    @property
+    def outcome(self) -> str:
+        """The state of the verdict on a job that has ended."""
+        return self.verdict.state if self.verdict and self.phase == "ended" else ""
 
     @property
     def timeout(self) -> float:
@@ -133,7 +140,8 @@ class Monitor:
         if self.stall and _is_over(self.stall, verdict, beats):
             self.stall = None
         # The sidecars' idle times lag, so a stall that is seen early gets its witnesses at a later look.
-        if verdict.state == "hung" and not (self.stall and self.stall.waiting):
+        has_ended = all(beat.state == "exited" for beat in beats.values())
+        if verdict.state == "hung" and not has_ended and not (self.stall and self.stall.waiting):
             waiters = [arrow.waiters[0] for arrow in verdict.judgement.arrows[:_WITNESSES]]
             self._judged = self._pulse.take(waiters)
             seen = _stall(self.clock, verdict, self._judged, waiters)

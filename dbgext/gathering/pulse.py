@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dbgext.gathering.asking import Asker
+from dbgext.gathering.asking import Asker, no_answer
 from dbgext.protocol import handlers
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Answer
@@ -36,6 +36,8 @@ class Pulse:
         replies = self._ask.whole(handlers.STATUS({"last": 1}), wanted)
         if not any("issued" in answer.body["status"] for answer in replies.answers):
             replies = self._ask.whole(handlers.STATUS({"last": 1}), None)
+        if {answer.body["status"]["state"] for answer in replies.answers} == {"unreachable"}:  # Only black boxes speak.
+            raise no_answer(replies)
         beats = {answer.rank: _beat(answer) for answer in replies.answers}
         alive = sorted(rank for rank, beat in beats.items() if beat.issued is not None)
         spread = {(replies.world_size - 1) * step // (_SAMPLED - 1) for step in range(_SAMPLED)}

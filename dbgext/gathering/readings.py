@@ -64,9 +64,9 @@ def with_recorders(replies: Replies[LookReply]) -> Replies[LookReply]:
 
 
 def not_ended(replies: Replies[LookReply]) -> Replies[LookReply]:
-    """A job that has ended has nothing to show but how it ended."""
+    """A job that has ended without black boxes has nothing to show but how it ended."""
     states = {answer.body["status"]["state"] for answer in replies.answers}
-    if replies.selected is None and states == {"exited"}:
+    if replies.selected is None and states == {"exited"} and not any("kept" in each.body for each in replies.answers):
         first = min(answer.rank for answer in replies.answers)
         reason = replies.failures.get(first, "it exited")
         raise DbgextError(f"The job has ended (rank {first}: {reason}). `diagnose` tells what is known of its end.")

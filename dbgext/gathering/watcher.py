@@ -13,10 +13,12 @@ from typing import Protocol
 from dbgext.gathering.monitor import Monitor, Stall
 from dbgext.gathering.plan import Plan
 from dbgext.protocol.failures import failure_of
-from dbgext.protocol.registry import safe_name
+from dbgext.protocol.registry import Registry, safe_name
+from dbgext.protocol.secret import state_folder
 from dbgext.protocol.text import duration, one_line
 from dbgext.results.events import Event
 from dbgext.results.verdict import Verdict
+from dbgext.sources.black_boxes import note_hang
 
 PATIENCE_S = 4.0
 _PATIENCE_WITHOUT_HISTORY_S = 30.0
@@ -87,6 +89,7 @@ class Watcher:
         pause = monitor.poll()
         if monitor.restarts > restarts:
             self._handled = None
+            self._note_hang(None)
             self._tell("restarted", "RESTARTED: the job has new processes, and is still watched.")
         if monitor.phase != phase:
             self._changed = monitor.clock.monotonic()
@@ -112,6 +115,7 @@ class Watcher:
         if self._handled and self._handled is not stall:
             self._tell("recovered", f"RECOVERED: the job moves again, after {duration(self._handled.seconds)}.")
             self._handled = None
+            self._note_hang(None)
         if not stall or self._handled or verdict.state != "hung":
             return
         patience = self._plan.after or (PATIENCE_S if stall.has_history else _PATIENCE_WITHOUT_HISTORY_S)
@@ -134,8 +138,13 @@ class Watcher:
         except Exception as error:  # The command must still run.
             self._report(Event("problem", self._job.name, f"No snapshot: {failure_of(error)}"))
             return None
+        self._note_hang(path)
         self._report(Event("saved", self._job.name, f"Saved {path}", snapshot=path))
         return path
+
+    def _note_hang(self, snapshot: str | None) -> None:
+        """For a verdict on the job once it has gone."""
+        note_hang(Registry(state_folder()), self._job.name, snapshot)
 
     def _run_command(self, details: dict[str, object]) -> None:
         """On a thread, so that a command that blocks does not blind the watcher."""

@@ -46,7 +46,7 @@ def attach(pids: list[int], name: str | None, bind: str | None) -> str:
 
 def _start_sidecar(identity: Identity, process: Process) -> None:
     with spawn_sidecar(
-        {**identity.sidecar_options(), "process": asdict(process), "attached": True, "image": None}
+        {**identity.sidecar_options(), "process": asdict(process), "attached": True, "image": None, "handed": {}}
     ) as connection:
         connection.settimeout(_START_TIMEOUT_S)
         try:

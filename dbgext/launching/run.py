@@ -51,6 +51,7 @@ def job_environment(
         settings.READ_ONLY: "1" if read_only else None,
         settings.POST_MORTEM: str(hold) if post_mortem else None,
         settings.HOLD: str(hold),
+        settings.BLACK_BOX: None,
         settings.PY_SPY: os.environ.get(settings.PY_SPY)
         or shutil.which("py-spy", path=os.path.dirname(sys.executable)),
         settings.FOLDER: str(state_folder()) if is_folder_chosen else None,  # Ranks may change their working folder.

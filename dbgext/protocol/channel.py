@@ -59,7 +59,9 @@ CLAIM = Event("claim", messages.Claim)
 PAUSED = Event("paused", Empty)
 PAUSE_CHANGED = Event("pause_changed", messages.PauseChange)
 SCRATCH = Event("scratch", messages.Scratch)
+TIMEOUT_DUMP = Event("timeout_dump", messages.DumpPath)
 EXCEPTION = Event("exception", Raised)
+EXIT_CALL = Event("exit_call", Raised)
 FAREWELL = Event("farewell", messages.Farewell)
 
 

@@ -68,6 +68,7 @@ PDB_INTERRUPT = Handler("pdb_interrupt", code.ConsoleParams, Empty)
 PDB_CLOSE = Handler("pdb_close", code.ConsoleParams, Empty)
 
 MEET = Handler("meet", peers.MeetParams, peers.MeetReply)
+KEEP = Handler("keep", Params, Empty)  # A rank on this host has failed: keep a look at yours.
 RELAY = Handler("relay", peers.RelayParams, peers.RelayReply)
 DIGEST = Handler("digest", peers.DigestParams, peers.DigestReply)
 DETAIL = Handler("detail", peers.DigestParams, LookReply)

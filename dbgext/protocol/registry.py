@@ -7,9 +7,11 @@ Only one host appends to a file, which is what makes appending safe on NFS. For 
 import contextlib
 import itertools
 import json
+import math
 import operator
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields
@@ -28,8 +30,14 @@ from dbgext.protocol.secret import make_private
 VERSION = 1
 KEEP_ENDED_S = 7 * 86400
 RENEW_S = 86400
+# What else a job's folder holds.
+BOXES = "boxes"
+DUMPS = "dumps"  # With a suffix for each attempt.
+TOLD = "told"  # Whoever makes this file tells the job's stderr of its failure.
+WATCHED = "watched"  # The path of the watcher's snapshot of a hang that lasts.
 _INDEX = "index.json"
 _MOST_UNINDEXED = 64
+_SIDECAR = "sidecar/__main__.py"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}")
 
 
@@ -59,6 +67,7 @@ class Process:
     exit: ExitNote | None = None
     reached_at: tuple[list[str], int] | None = None  # Where this client has found it, a tunnel perhaps.
     renews_note: bool = False  # Its sidecar notes it again every RENEW_S, so an old file means that it has gone.
+    box_keeper: int | None = None  # Its sidecar's pid, if that keeps a black box. The lack of one then means something.
 
     def __post_init__(self) -> None:
         self.master = self.master[0], self.master[1]  # JSON makes a list of it.
@@ -81,6 +90,10 @@ class Process:
     def has_vanished(self) -> bool:
         """Whether the process is known to be gone, though nobody noted its exit."""
         return self.exit is None and self.is_local and procfs.start_ticks(self.pid) != self.start_ticks
+
+    def is_being_noted(self) -> bool:
+        """Whether it has just gone, and its sidecar has yet to tell how."""
+        return self.has_vanished() and _SIDECAR in " ".join(procfs.command(self.box_keeper or 0))
 
     def may_be_alive(self) -> bool:
         return self.exit is None and not self.has_vanished()
@@ -116,6 +129,9 @@ class Registry:
         self.folder = folder
         self._jobs = folder / "jobs"
 
+    def folder_of(self, job: str) -> Path:
+        return self._jobs / job
+
     def note(self, process: Process) -> None:
         make_private(self.folder)
         self._jobs.mkdir(mode=0o700, exist_ok=True)
@@ -135,14 +151,17 @@ class Registry:
             return []
 
     @without_collector
-    def processes(self, job: str) -> list[Process]:
+    def processes(self, job: str, as_of: float = math.inf) -> list[Process]:
+        """`as_of` leaves out those that started later, as after a restart."""
         folder = self._jobs / job
         sizes = {}
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             sizes = {entry.name: entry.stat().st_size for entry in entries if entry.name.endswith(".jsonl")}
         if len(sizes) > _MOST_UNINDEXED:
-            return current_processes(_indexed_notes(folder, sizes))
-        return current_processes(note for name in sizes for note in _notes(folder / name))
+            notes = _indexed_notes(folder, sizes)
+        else:
+            notes = [note for name in sizes for note in _notes(folder / name)]
+        return current_processes(note for note in notes if note.started <= as_of)
 
     def processes_on(self, job: str, hosts: Iterable[str]) -> list[Process]:
         paths = {self._jobs / job / f"{safe_name(host)}.jsonl" for host in hosts}
@@ -161,8 +180,10 @@ class Registry:
 
     def forget(self, job: str) -> None:
         folder = self._jobs / job
-        for file in [*folder.glob("*.jsonl"), *folder.glob(f"{_INDEX}*")]:
-            file.unlink()
+        for file in [*folder.glob("*.jsonl"), *folder.glob(f"{_INDEX}*"), folder / TOLD, folder / WATCHED]:
+            file.unlink(missing_ok=True)
+        for inner in [*folder.glob(BOXES), *folder.glob(f"{DUMPS}-*")]:
+            shutil.rmtree(inner)
         folder.rmdir()
 
 

@@ -80,7 +80,8 @@ def ranks_result(look: Look, failures: Failures, devices: Devices) -> Table:
 
 
 def _place(rank: RankRow) -> str:
-    frame = own_frame(rank.exception_stack) or (rank.place if rank.state in ("running", "paused") else None)
+    is_place_known = rank.state in ("running", "paused") or rank.kept is not None
+    frame = own_frame(rank.exception_stack) or (rank.place if is_place_known else None)
     return short_place(frame.file, frame.line) if frame else ""
 
 

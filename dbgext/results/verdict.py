@@ -39,6 +39,11 @@ class Verdict(Result):
         """Word the next step as a command, and not as a magic."""
         self._next_step = re.sub(r"^%dist_(\w+)", lambda match: f"dbgext {match[1]}{job_option}", self._next_step)
 
+    def name_the_last_job(self, name: str) -> None:
+        """For a user who has named none, and may think that theirs still runs."""
+        self.summary = self.judgement.summary = f"{self.summary} No job is live: this is the last one, {name}."
+        self._next_step = re.sub(r"^%dist_\w+", lambda match: f"{match[0]} --job {name}", self._next_step)
+
     def to_dict(self) -> dict[str, object]:
         return {
             "state": self.state,

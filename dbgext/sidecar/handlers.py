@@ -32,7 +32,7 @@ class Handlers:
         routes.add(handlers.STATUS, partial(self._look, ()))
         routes.add(handlers.STACKS, partial(self._look, ("stacks",)))
         routes.add(handlers.COLLECTIVES, partial(self._look, ("communication",)))
-        routes.add(handlers.LOOK, partial(self._look, ("stacks", "communication")))
+        routes.add(handlers.LOOK, self.look)
         routes.add(handlers.ENV, lambda params: {"env": rank.setup(params["timeout"])})
         routes.add(handlers.NETWORK, self._describe_network)
         routes.add(handlers.STORE, network.read_store)
@@ -49,6 +49,9 @@ class Handlers:
         routes.add(handlers.PDB_CLOSE, lambda params: self._run_code(handlers.PDB_CLOSE(params)))
         Digests(rank, self._look).add_to(routes)
         Measurements(rank).add_to(routes)
+
+    def look(self, params: LookParams) -> LookReply:
+        return self._look(("stacks", "communication"), params)
 
     def _call_by_name(self, params: CallParams) -> ValueReply:
         """The job's own handler comes before ours of the same name, which the verbs reach by its route."""

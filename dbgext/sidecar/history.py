@@ -39,7 +39,8 @@ def _hashable(place: Place) -> Place:
 class History:
     def __init__(self) -> None:
         self.last_beat = _NO_BEAT
-        self._moved = time.monotonic()
+        self.heard = time.time()
+        self.pause_began = time.monotonic()
         self._pauses: list[Pause] = []  # The longest times without communication, and where they were spent.
         self._samples: list[Beat] = []
         self._was_held = False
@@ -53,12 +54,12 @@ class History:
             self._places.append((now, _hashable(beat["place"]), innermost and _hashable(innermost)))
         is_first = self.last_beat is _NO_BEAT
         if is_first or beat["issued"] != self.last_beat["issued"] or beat["paused"]:
-            self._end_pause(now - self._moved, beat["issued"])
-            self._moved, self._samples, self._was_held = now, [], False
+            self._end_pause(now - self.pause_began, beat["issued"])
+            self.pause_began, self._samples, self._was_held = now, [], False
         elif len(self._samples) < 200:
             self._samples.append(beat)
         self._was_held |= beat["held"]
-        self.last_beat = beat
+        self.last_beat, self.heard = beat, time.time()
 
     def _end_pause(self, seconds: float, issued: int) -> None:
         # Imports happen once, and a debugger's pause is not the job's: neither says what is normal.
@@ -70,7 +71,7 @@ class History:
 
     def idle_for(self) -> float:
         """At least this long since the rank last communicated."""
-        return time.monotonic() - self._moved
+        return time.monotonic() - self.pause_began
 
     def places_since(self, seconds: float) -> list[tuple[Place, Place | None]]:
         """The user's line and the innermost one, at each heartbeat."""
@@ -88,6 +89,14 @@ class History:
 
     def recent_places(self) -> list[Place]:
         return list(dict.fromkeys(own for own, _ in self.places_since(min(self.idle_for(), _RECENT_S))))
+
+    def longest_pause_here(self) -> float:
+        """Of the earlier ones in the function of the last heartbeat, or at its line if that is in none."""
+        place = self.last_beat["place"]
+        depth = 3 if place and place[1] == "<module>" else 2
+        here = _hashable(place)[:depth] if place else None
+        alike = (each for each in self._pauses if not each["places"] or any(p[:depth] == here for p in each["places"]))
+        return max((pause["seconds"] for pause in alike), default=0.0)
 
     def pauses(self) -> list[Pause]:
         return self._pauses

@@ -12,16 +12,20 @@ from typing import cast
 from dbgext.protocol import channel, procfs
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.handlers import KEEP
 from dbgext.protocol.messages.channel import Beat, Frame, SidecarSetup
 from dbgext.protocol.messages.looks import ExitNote
+from dbgext.protocol.redaction import secrets_in
 from dbgext.protocol.registry import RENEW_S, Registry, process_from
 from dbgext.protocol.secret import load_secret, token_from_environment
 from dbgext.sidecar import listening, process_state
 from dbgext.sidecar.agent_link import AgentLink
+from dbgext.sidecar.black_box import BlackBox
 from dbgext.sidecar.devices import DeviceReader
 from dbgext.sidecar.gate import Gate
 from dbgext.sidecar.handlers import Handlers
 from dbgext.sidecar.holds import Holder
+from dbgext.sidecar.last_look import LastLook
 from dbgext.sidecar.network import Network
 from dbgext.sidecar.peers import Peers
 from dbgext.sidecar.pyspy import PySpy
@@ -58,6 +62,7 @@ class Sidecar:
         listener, process.addresses = listening.listen(setup, process.master[1])
         process.port = listener.getsockname()[1]
         self._rank = Rank(process, agent, PySpy(setup["py_spy"]), is_attached=bool(setup.get("attached")))
+        self._rank.secrets = [os.fsdecode(secret), *secrets_in(os.environ)]
         client, self._one_host = Client(secret), setup["one_host"]
         self._peers = Peers(process, self._registry, client, setup["one_host"])
         self._network = Network(process, self._peers, client)
@@ -66,6 +71,11 @@ class Sidecar:
         handlers = Handlers(self._rank, self._holder, self._peers, self._network, setup["read_only"])
         self._devices = DeviceReader(self._rank)
         self._devices.add_to(handlers.routes)
+        self._box = None
+        if setup.get("handed"):
+            process.box_keeper = os.getpid()
+            self._box = BlackBox(self._rank, LastLook(self._rank, handlers.look), self._peers, self._registry, setup)
+            handlers.routes.add(KEEP, self._box.keep)
         self._server = Server(listener, Gate(secret, process), handlers.routes.call)
         self._image = setup.get("image")
         try:
@@ -75,6 +85,8 @@ class Sidecar:
             if not token_from_environment():
                 raise DbgextError(f"{problem} Set DBGEXT_DIR to a folder that you can write.") from None
             agent.tell(channel.WARNING.encode({"problem": f"{problem} Connect with --job {process.host}."}))
+            if self._box:
+                self._box.has_warned = True
 
     def run(self) -> None:
         agent = self._rank.agent
@@ -84,6 +96,8 @@ class Sidecar:
         threading.Thread(target=self._rank.watch_pauses, daemon=True).start()
         if self._rank.is_attached:
             threading.Thread(target=self._rank.watch_from_outside, daemon=True).start()
+        if self._box:
+            self._box.start()
         self._peers.announce()
         threading.Thread(target=self._server.serve, daemon=True).start()
         agent.tell(channel.READY.encode({"pid": os.getpid()}))
@@ -93,10 +107,14 @@ class Sidecar:
         note["communication"] = self._rank.farewell
         if not self._one_host and self._rank.has_failed_to_connect():
             note["network"] = {**self._rank.network(self._network.describe_host()), "init": "exited"}
+        if self._box:  # First: whoever sees the note expects the box.
+            self._box.close(status, ended)
         self._process.exit = note
         self._note()
         self._rank.clean_up()
         self._holder.release()
+        if self._box:
+            self._box.tell_of_failure()
 
     def _end_after_exec(self) -> None:
         """The pid lives on, but not our agent. If the new program is a rank, it has a sidecar of its own."""
@@ -128,6 +146,8 @@ class Sidecar:
             self._holder.start()
         elif change := channel.PAUSE_CHANGED.found_in(frame):
             self._rank.history.last_beat = {**self._rank.history.last_beat, "paused": change["paused"]}
+        if self._box:
+            self._box.on_event(frame, blob)
 
     def _on_beat(self, beat: Beat) -> None:
         self._rank.history.note(beat)

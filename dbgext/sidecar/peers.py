@@ -11,7 +11,7 @@ from dataclasses import asdict
 from dbgext.protocol import addresses
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.handlers import MEET
+from dbgext.protocol.handlers import KEEP, MEET
 from dbgext.protocol.messages.common import ProcessRecord
 from dbgext.protocol.messages.peers import MeetParams, MeetReply, RelayParams, RelayReply
 from dbgext.protocol.registry import Process, Registry, current_processes, process_from
@@ -55,6 +55,13 @@ class Peers:
         self._note(params.get("processes", []))
         listed = (self.all() if params.get("may_ask") else self.known()) if params.get("wants_all") else []
         return {"processes": [asdict(process) for process in listed]}
+
+    def raise_alarm(self, timeout: float) -> None:
+        """Have this host's other sidecars keep a look, before the launcher ends their ranks."""
+        me = self._me
+        with contextlib.suppress(DbgextError):
+            here = self._registry.processes_on(me.job, [me.host])
+            self._client.ask([each for each in here if each.pid != me.pid and each.may_be_alive()], KEEP({}), timeout)
 
     def announce(self) -> None:
         if not self._one_host:

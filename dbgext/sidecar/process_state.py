@@ -40,6 +40,12 @@ def uses_gpu(pid: int) -> bool:
     return False
 
 
+def oom_kills() -> int:
+    """How many processes of this host the kernel has killed for lack of memory, in any cgroup."""
+    count = procfs.read_text("/proc/vmstat").partition("\noom_kill ")[2].split(maxsplit=1)[:1]
+    return int(count[0]) if count else 0
+
+
 def kernel_wait(pid: int, thread: int) -> str:
     """The kernel function that a thread sleeps in, such as `futex_wait`, or `unknown`; empty if it runs."""
     task = f"/proc/{pid}/task/{thread}"

@@ -16,7 +16,7 @@ from dbgext.protocol.messages.communication import Communication
 from dbgext.protocol.messages.looks import LookParams, Raised, State, Status
 from dbgext.protocol.messages.network import HostView, NetworkView
 from dbgext.protocol.messages.stacks import RankStacks, ThreadStack
-from dbgext.protocol.redaction import redact
+from dbgext.protocol.redaction import REDACTED, redact
 from dbgext.protocol.registry import Process
 from dbgext.protocol.text import duration
 from dbgext.sidecar import process_state, setup
@@ -39,6 +39,7 @@ class Rank:
     agent: AgentLink
     py_spy: PySpy
     is_attached: bool = False  # It has no agent.
+    secrets: list[str] = field(default_factory=list)
     history: History = field(default_factory=History)
     files: FileWatch = field(default_factory=FileWatch)
     locks: HeldLocks = field(default_factory=HeldLocks)
@@ -76,8 +77,21 @@ class Rank:
         return "paused" if self.history.last_beat["paused"] else "running"
 
     def note_exception(self, raised: Raised) -> None:
+        self.exception = self.for_the_record(raised)
+
+    def for_the_record(self, raised: Raised) -> Raised:
+        """With its source lines, and without secrets: it will be written to files."""
         add_source_lines(raised["frames"], self.process.pid)
-        self.exception = {"text": raised["text"], "frames": raised["frames"], "time": raised["time"]}
+        kept: Raised = {"text": self._redacted(raised["text"]), "frames": raised["frames"], "time": raised["time"]}
+        if origin := raised.get("origin"):
+            add_source_lines(origin["frames"], self.process.pid)
+            kept["origin"] = {"text": self._redacted(origin["text"]), "frames": origin["frames"]}
+        return kept
+
+    def _redacted(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, REDACTED)
+        return redact("", text)
 
     def refresh(self, timeout: float) -> None:
         """A heartbeat out of turn, so that the status is of this moment."""
@@ -166,6 +180,8 @@ class Rank:
         if params.get("children"):
             result["threads"] += self._children(deadline, native, with_locals, notes)
         errors = [thread["raising"] for thread in result["threads"] if "raising" in thread]
+        for thrown in (*errors, *(error["origin"] for error in errors if "origin" in error)):
+            thrown["text"] = self._redacted(thrown["text"])
         frames = [frame for thread in result["threads"] for frame in thread["frames"]]
         frames += [frame for error in errors for frame in (*error["frames"], error["handler"])]
         frames += [frame for error in errors if "origin" in error for frame in error["origin"]["frames"]]
@@ -234,6 +250,9 @@ class Rank:
         with self._one_dump:
             result = with_recorders(*self.ask(channel.COMMUNICATION({"last": last}), timeout, patience), last, raw)
         gc.collect()  # It empties Python's free lists, whose few objects would keep all of the dump's memory in use.
+        return self.with_source_lines(result)
+
+    def with_source_lines(self, result: Communication) -> Communication:
         stacks = (stack for recorded in result["recorders"] for stack in recorded["stacks"])
         add_source_lines((frame for stack in stacks for frame in stack), self.process.pid)
         return result
@@ -245,6 +264,6 @@ class Rank:
 
     def note_farewell(self, farewell: Farewell, blob: bytes) -> None:
         """How far an exiting rank got, so that it is not blamed for a collective that it took part in."""
-        self.farewell = with_recorders(farewell, blob, farewell["last"], False)
+        self.farewell = with_recorders(farewell.copy(), blob, farewell["last"], False)
         for recorded in self.farewell["recorders"]:
             recorded["stacks"] = [[] for _ in recorded["stacks"]]  # This goes into the registry: keep it small.

@@ -90,6 +90,9 @@ def _check_indices(indices: list[int], count: int) -> None:
 
 def _check_look(body: LookReply) -> None:
     _check_status(body["status"])
+    if "kept" in body:
+        _require("status" in body["kept"], "a kept look has no status")
+        _check_status(body["kept"]["status"])
     for thread in body["stacks"]["threads"] if "stacks" in body else []:
         recorder.check_range([thread["id"]])
         _check_frames(thread["frames"])
@@ -114,8 +117,18 @@ def _check_status(status: Status) -> None:
     work = status.get("file_work")
     check_seconds([status.get("still"), work["ago"] if work else None])
     recorder.check_range([work["size"] if work else 0, status.get("issued", 0), status.get("exit_status") or 0])
-    if raised := status.get("exception"):
-        _check_frames(raised["frames"])
+    check_ending(status)
+
+
+def check_ending(status: Status) -> None:
+    ending = status.get("ending", {})
+    check_seconds([status.get("time"), ending.get("time"), ending.get("last_heard")])
+    check_seconds([ending.get("farewell"), ending.get("signalled")])
+    recorder.check_range([ending.get("status") or 0])
+    for sign in (status.get("exception"), ending.get("exit_call"), ending.get("crash")):
+        _check_frames(sign["frames"] if sign else [])
+    for raised in filter(None, (status.get("exception"), ending.get("exit_call"))):
+        _check_frames(raised["origin"]["frames"] if "origin" in raised else [])
 
 
 def _check_communication(communication: Communication) -> None:

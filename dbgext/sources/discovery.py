@@ -12,9 +12,10 @@ from dbgext.protocol.secret import state_folder
 from dbgext.protocol.survivors import ping_launches
 from dbgext.sources import remote
 from dbgext.sources.base import Source
+from dbgext.sources.black_boxes import last_sign_of
 from dbgext.sources.checking import checking_client
 from dbgext.sources.dumps import DumpSource
-from dbgext.sources.live import LiveSource, describe_exit
+from dbgext.sources.live import LiveSource
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.sources.snapshot_file import looks_like_one
 
@@ -23,6 +24,12 @@ Target = str | os.PathLike[str] | Sequence[str] | None
 _PING_TIMEOUT_S = 2.0
 _PINGED_HOSTS = 8
 _HOW_TO_START = "Start one with `dbgext run -- torchrun …`, or try `dbgext demo`."
+
+
+class NoLiveJobError(DbgextError):
+    def __init__(self, message: str, last: str | None) -> None:
+        super().__init__(message)
+        self.last = last  # The name of the job that ended last.
 
 
 @dataclass
@@ -95,14 +102,9 @@ def _only_job(listings: list[Listing], registry: Registry) -> str:
         raise DbgextError(
             f"Several jobs are live: {', '.join(live)}. Choose one with --job NAME or %dist_connect NAME."
         )
-    raise DbgextError(f"No live job in {registry.folder}. {_last_job(listings[0]) if listings else ''}{_HOW_TO_START}")
-
-
-def _last_job(listing: Listing) -> str:
-    if listing.state == "unreachable":
-        return f"The last one, {listing.name}, does not answer: `dbgext ranks --job {listing.name}` says why. "
-    crashed = [(p.exit["exception"]["time"], p.rank, p) for p in listing.processes if p.exit and p.exit["exception"]]
-    if not crashed:
-        return f"The last one, {listing.name}, has ended. "
-    first = min(crashed, key=lambda crash: crash[:2])[2]
-    return f"The last one, {listing.name}, has ended. Rank {first.rank}: {describe_exit(first)}. "
+    if not listings:
+        raise NoLiveJobError(f"No live job in {registry.folder}. {_HOW_TO_START}", None)
+    last = max(listings, key=lambda listing: last_sign_of(registry, listing.processes))
+    is_gone = "does not answer" if last.state == "unreachable" else "has ended"
+    hint = f"The last one, {last.name}, {is_gone}: `dbgext diagnose --job {last.name}` says why."
+    raise NoLiveJobError(f"No live job in {registry.folder}. {hint} {_HOW_TO_START}", last.name)

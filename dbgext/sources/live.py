@@ -1,6 +1,7 @@
 """The ranks of a job that runs under dbgext."""
 
 import itertools
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from dbgext.protocol.survivors import without_killed_runs
 from dbgext.protocol.text import duration, one_line
 from dbgext.sources import survey
 from dbgext.sources.base import replies_to
+from dbgext.sources.black_boxes import Remains
 from dbgext.sources.checking import checked, checking_client
 
 NOT_REGISTERED = Failure(
@@ -35,25 +37,29 @@ _REUSE = 30  # Times as long as listing took.
 _LONGEST_REUSE_S = 60.0
 _MEET_TIMEOUT_S = 2.0
 _MOST_PROBERS = 1024
+_NOTING_S = 2.0
 
 
 class LiveSource:
     is_live = True
 
-    def __init__(self, name: str, list_processes: Callable[[], list[Process]], router: Router) -> None:
-        self.name, self._list_processes, self._router = name, list_processes, router
+    def __init__(
+        self, name: str, list_processes: Callable[[], list[Process]], router: Router, remains: Remains | None = None
+    ) -> None:
+        self.name, self._list_processes, self._router, self._remains = name, list_processes, router, remains
         self._listed: list[Process] = []
         self._listed_until = 0.0
 
     @classmethod
-    def from_registry(cls, registry: Registry, name: str) -> "LiveSource":
+    def from_registry(cls, registry: Registry, name: str, as_of: float = math.inf) -> "LiveSource":
+        """With `as_of`, it stays with the attempt of that time."""
         client = checking_client(registry)
 
         def list_processes() -> list[Process]:
             return without_killed_runs(client, all_noted(), _MEET_TIMEOUT_S)
 
         def all_noted() -> list[Process]:
-            noted = registry.processes(name)
+            noted = _once_noted(lambda: registry.processes(name, as_of))
             alive = list(itertools.islice(filter(Process.may_be_alive, noted), 1))
             if not alive or len(noted) >= alive[0].world_size or registry.is_shared(name):
                 return noted
@@ -61,7 +67,7 @@ class LiveSource:
             answers = client.ask(alive, handlers.MEET({"wants_all": True, "may_ask": True}), _MEET_TIMEOUT_S).answers
             return current_processes([*(process_from(r) for a in answers for r in a.body["processes"]), *noted])
 
-        return cls(name, list_processes, Router(client))
+        return cls(name, list_processes, Router(client), Remains(registry, name))
 
     @without_collector
     def ask(
@@ -76,7 +82,25 @@ class LiveSource:
         replies.world_size, replies.selected = world_size, None if ranks is None else wanted
         self._account_for_the_rest(asked, replies, query.reply)
         replies.failures.update(dict.fromkeys(wanted - {process.rank for process in asked}, NOT_REGISTERED))
+        if query.reply is LookReply:
+            self._add_remains(replies_to(handlers.LOOK({}), replies), query.name)
         return replies
+
+    def _add_remains(self, replies: Replies[LookReply], handler: str) -> None:
+        """Beside ranks that answer, an old look would pass for the present. Only a timeout makes it the better one."""
+        stand_ins = {each.rank for each in replies.answers if each.body["status"]["state"] in ("exited", "unreachable")}
+        if not self._remains or not stand_ins or replies.interrupted:
+            return
+        silent = [process for process in self._listed if process.rank in stand_ins]
+        exited = [process for process in silent if not process.may_be_alive()]
+        # A verdict on some ranks must not take them for the whole job.
+        is_of_the_whole = handler in (handlers.LOOK.name, handlers.STATUS.name) or bool(exited)
+        is_all_silent = (
+            len(silent) == len(self._listed if is_of_the_whole else replies.answers) and not replies.digested
+        )
+        has_ended = not any(process.may_be_alive() for process in self._listed)
+        if is_all_silent or has_ended or (handler == handlers.LOOK.name and self._remains.has_timed_out(exited)):
+            self._remains.add_to(replies, silent, handler)
 
     def has_ended(self) -> bool:
         """Asks nobody while a process that was listed may be alive."""
@@ -136,6 +160,14 @@ class LiveSource:
                 replies.failures[process.rank] = Failure(Code.UNREACHABLE, _ON_LOOPBACK.format(host=process.host))
             if kind in (LookReply, NetworkReply):
                 _add_stand_in(replies, process, kind)
+
+
+def _once_noted(read: Callable[[], list[Process]]) -> list[Process]:
+    """A rank that has just gone would pass for one that was killed with its sidecar."""
+    deadline = time.monotonic() + _NOTING_S
+    while any(map(Process.is_being_noted, noted := read())) and time.monotonic() < deadline:
+        time.sleep(_NOTING_S / 100)
+    return noted
 
 
 def _add_stand_in(replies: Replies[Reply], process: Process, kind: type[Reply]) -> None:

@@ -52,3 +52,9 @@ _PATTERNS = {kind: re.compile("|".join(words), re.DOTALL) for kind, words in _WO
 def kind_of(error: str) -> ErrorKind:
     """Of an exception as its traceback's last line has it, `Type: message`, or of what C++ prints as it aborts."""
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(error)), "own")
+
+
+def kind_of_chain(error: str, origin: str | None) -> ErrorKind:
+    """An error that was raised while another was handled is of that one's kind, unless it tells its own."""
+    kind = kind_of(error)
+    return kind_of(origin) if origin and kind == "own" else kind

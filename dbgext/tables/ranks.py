@@ -6,15 +6,16 @@ import pandas as pd
 
 from dbgext.protocol.failures import Code, Failure, Failures
 from dbgext.protocol.messages.communication import Communication
-from dbgext.protocol.messages.looks import LookReply, Part, Place
+from dbgext.protocol.messages.looks import LookReply, Part, Place, Status
 from dbgext.protocol.places import Frame
 from dbgext.protocol.ranksets import unpack_members
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.tables.likeness import alike_ranks
-from dbgext.tables.rows import RankRow
+from dbgext.tables.rows import CrashRow, ExitCall, RankRow, Signs
 from dbgext.tables.stacks import StackPool
 
 _NO_DUMP = Failure(Code.NO_RECORD, "it has no dump")
+_NO_SIGNS = Signs()
 _TYPES = {name: type(default) for name, default in RankRow._field_defaults.items() if type(default) in (float, bool)}
 
 
@@ -32,14 +33,16 @@ def rank_table(replies: Replies[LookReply], world_size: int) -> pd.DataFrame:
 
 def _describe(answer: Answer[LookReply], pool: StackPool) -> RankRow:
     status = answer.body["status"]
-    place, raised = status.get("place"), status.get("exception")
+    kept = answer.body.get("kept")
+    last_told = kept["status"] if kept else status
+    place, raised = last_told.get("place"), status.get("exception")
     row = RankRow(
         answer.rank,
         answer.rank,
         status["state"],
         answer.host,
         answer.pid,
-        issued=status.get("issued"),
+        issued=last_told.get("issued"),
         idle=status.get("idle", math.nan),
         silent=status.get("silent", 0.0),
         still=math.nan if (still := status.get("still")) is None else still,
@@ -58,12 +61,31 @@ def _describe(answer: Answer[LookReply], pool: StackPool) -> RankRow:
         exception=raised["text"] if raised else None,
         exception_time=raised["time"] if raised else math.nan,
         exception_stack=pool.add(raised["frames"]) if raised else (),
+        signs=_signs(status, pool),
+        kept=kept,
         path=status.get("path"),
         attached=status.get("attached", False),
-        has_cuda=status.get("cuda", False),
+        has_cuda=last_told.get("cuda", False),
     )
     communication = answer.body.get("communication")
     return _with_record(row, communication) if communication else row
+
+
+def _signs(status: Status, pool: StackPool) -> Signs:
+    if (ending := status.get("ending")) is None:
+        return _NO_SIGNS
+    raised, call, crash = status.get("exception"), ending.get("exit_call"), ending.get("crash")
+    origin = last.get("origin") if (last := raised or call) else None
+    return Signs(
+        has_box=True,
+        origin=(origin["text"], pool.add(origin["frames"])) if origin else None,
+        farewell=ending.get("farewell", math.nan),
+        exit_call=ExitCall(call["text"], pool.add(call["frames"]), call["time"]) if call else None,
+        crash=CrashRow(crash["signal"], crash["time"], pool.add(crash["frames"])) if crash else None,
+        signalled=ending.get("signalled", math.nan),
+        oom_kill=ending.get("oom_kill", False),
+        last_heard=ending.get("last_heard", math.nan),
+    )
 
 
 def _frame(place: Place) -> Frame:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar, cast
 
 import pandas as pd
 
-from dbgext.protocol.messages.looks import FileWork, Pause, PauseReason, State
+from dbgext.protocol.messages.looks import FileWork, KeptLook, Pause, PauseReason, State
 from dbgext.protocol.messages.stacks import OutsideWait
 from dbgext.protocol.places import Frame, Stack
 
@@ -20,12 +20,39 @@ def rows(table: pd.DataFrame, kind: type[Row]) -> list[Row]:
     return cast(list[Row], list(map(make, zip(*columns, strict=True))))
 
 
+class ExitCall(NamedTuple):
+    """Of sys.exit. The text and the stack are those of the exception that was being handled, if there was one."""
+
+    text: str
+    stack: Stack
+    time: float
+
+
+class CrashRow(NamedTuple):
+    signal: int
+    time: float
+    stack: Stack  # Empty if the thread ran no Python.
+
+
+class Signs(NamedTuple):
+    """What a black box tells of a rank's end, beside its exception and its status."""
+
+    has_box: bool = False  # Its sidecar would have kept one.
+    origin: tuple[str, Stack] | None = None  # The first of the exceptions that led to its last.
+    farewell: float = math.nan
+    exit_call: ExitCall | None = None
+    crash: CrashRow | None = None
+    signalled: float = math.nan
+    oom_kill: bool = False
+    last_heard: float = math.nan
+
+
 class RankRow(NamedTuple):
     """A process, or a rank that has none."""
 
     rank: int
     like: int  # The rank whose detail this row is of.
-    state: State | Literal["missing", "moving"]
+    state: State | Literal["missing"]
     host: str = ""
     pid: int | None = None
     issued: int | None = None
@@ -47,6 +74,8 @@ class RankRow(NamedTuple):
     exception: str | None = None
     exception_time: float = math.nan
     exception_stack: Stack = ()
+    signs: Signs = Signs()
+    kept: KeptLook | None = None  # Its stacks, entries, `issued` and `place` are then from its black box.
     path: str | None = None
     has_record: bool = False
     attached: bool = False

@@ -92,6 +92,7 @@ def block_table(replies: Replies[LookReply]) -> dict[tuple[str, int], list[Block
         threads = answer.body["stacks"]["threads"] if "stacks" in answer.body else []
         recorders = communication["recorders"] if (communication := answer.body.get("communication")) else []
         stacks += [thread["frames"] for thread in threads]
+        stacks += [call["frames"]] if (call := answer.body["status"].get("ending", {}).get("exit_call")) else []
         stacks += [stack for recorded in recorders for stack in recorded["stacks"]] if threads else []
     return {(f["file"], f["line"]): f["blocks"] for stack in stacks for f in stack if "blocks" in f}
 

@@ -1,14 +1,8 @@
 """Which exceptions are a rank's own, and which only follow from a peer's fault."""
 
 from dbgext.protocol.places import Stack, is_in_torch
-from dbgext.tables.look import Look
-from dbgext.tables.rows import RankRow, rows
 
 _ERRORS_OF_BACKENDS = [f"torch.distributed.Dist{kind}Error" for kind in ("", "Backend", "Network", "Store")]
-
-
-def have_all_ended(look: Look) -> bool:
-    return set(look.ranks["state"]) <= {"exited", "missing"}
 
 
 def raised_in_communication(stack: Stack, exception: str | None) -> bool:
@@ -21,9 +15,3 @@ def raised_in_communication(stack: Stack, exception: str | None) -> bool:
     # gloo has no type of its own, and raises from backward too.
     is_from_backend = is_in_torch(stack[-1].file, "torch.distributed.distributed_c10d") or "gloo/transport" in message
     return type_name == "RuntimeError" and is_from_backend
-
-
-def first_to_raise(look: Look) -> list[RankRow]:
-    """In the order of time, the ranks with an exception of their own, or else all that raised."""
-    crashed = rows(look.ranks[look.ranks["exception"].notna()].sort_values("exception_time"), RankRow)
-    return [row for row in crashed if not raised_in_communication(row.exception_stack, row.exception)] or crashed

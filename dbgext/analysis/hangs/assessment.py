@@ -5,13 +5,11 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from dbgext.analysis.endings.exceptions import have_all_ended
 from dbgext.analysis.hangs import doubts, pace
 from dbgext.analysis.hangs.facts import Facts
 from dbgext.analysis.hangs.faults import Fault, find_faults
 from dbgext.analysis.hangs.graph import WaitGraph
-from dbgext.analysis.hangs.network import refused_on_loopback
-from dbgext.analysis.hangs.pace import Standstill
+from dbgext.analysis.hangs.pace import Allowance, Standstill
 from dbgext.analysis.hangs.waits import Wait, find_waits
 from dbgext.protocol.places import own_frame
 from dbgext.tables.devices import Devices
@@ -130,8 +128,6 @@ class Assessment:
         return sorted({rank for ranks in (*absent, *stalled) for rank in sorted(ranks)[:_MOST_SEARCHED]})
 
     def needs_network(self) -> bool:
-        if have_all_ended(self.look):
-            return bool(refused_on_loopback(self.look))
         return any(each.fault.cause in NETWORK_MAY_EXPLAIN and not each.fault.is_stall for each in self.settled)
 
     def seen_moving(self) -> "Assessment":
@@ -139,6 +135,19 @@ class Assessment:
         moving = copy.copy(self)
         moving.standstills = []
         return moving
+
+    def after_timeout_of(self, ranks: set[int]) -> "Assessment":
+        """Whatever these ranks waited for has lasted too long, whatever the job's history allows."""
+
+        def holds_them(fault: Fault) -> bool:
+            waiters = {rank for operation in fault.operations for rank in operation.waiters}
+            return not ranks.isdisjoint(waiters | self.graph.ranks_behind(waiters))
+
+        overdue = copy.copy(self)
+        overdue.standstills = [
+            replace(each, allowance=Allowance(limit=0)) if holds_them(each.fault) else each for each in self.standstills
+        ]
+        return overdue
 
     def with_launches(self, devices: Devices) -> "Assessment":
         """Once the job stands still, NCCL's own counts can say for whom ranks wait whose recorders cannot."""

@@ -33,6 +33,11 @@ class SidecarOptions(TypedDict):
     py_spy: str
 
 
+class Descriptors(TypedDict, total=False):
+    crashes: int  # The socket to which faulthandler writes.
+    stderr: int  # The rank's.
+
+
 class _SidecarSetup(SidecarOptions):
     process: ProcessRecord
 
@@ -42,6 +47,7 @@ class SidecarSetup(_SidecarSetup, total=False):
 
     image: str | None
     attached: bool
+    handed: Descriptors  # Empty unless it is to keep a black box.
 
 
 class Ready(TypedDict):
@@ -60,6 +66,10 @@ class Claim(TypedDict):
 
 class Scratch(TypedDict):
     folder: str
+
+
+class DumpPath(TypedDict):
+    path: str
 
 
 class PauseChange(TypedDict):

@@ -5,21 +5,46 @@ from typing import Literal, TypeAlias, TypedDict
 from dbgext.protocol.messages.common import Params
 from dbgext.protocol.messages.communication import Communication
 from dbgext.protocol.messages.network import NetworkView
-from dbgext.protocol.messages.stacks import RankStacks, StackFrame
+from dbgext.protocol.messages.stacks import RankStacks, StackFrame, Thrown
 
 Place: TypeAlias = tuple[str, str, int]  # File, function and line.
 Part: TypeAlias = Literal["stacks", "communication"]
 PauseReason: TypeAlias = Literal["breakpoint", "exception", "console"]
 # A sidecar tells the first five. The client's sources tell the rest.
 State: TypeAlias = Literal[
-    "running", "paused", "gil_held", "stopped", "exiting", "exited", "unreachable", "dumped", "not_asked"
+    "running", "paused", "gil_held", "stopped", "exiting", "exited", "unreachable", "dumped", "not_asked", "moving"
 ]
+# Why a sidecar took the look that it kept: a long pause; a failure on its host; its rank's exit; or it has none.
+Occasion: TypeAlias = Literal["stall", "failure", "exit", "heartbeat"]
 
 
-class Raised(TypedDict):
+class _Raised(TypedDict):
     text: str
     frames: list[StackFrame]
     time: float
+
+
+class Raised(_Raised, total=False):
+    origin: Thrown  # The first of the exceptions that led to it.
+
+
+class Crash(TypedDict):
+    signal: int
+    time: float
+    frames: list[StackFrame]  # Of the thread that crashed. There are none if it runs no Python.
+
+
+class Ending(TypedDict, total=False):
+    """What a sidecar saw of its rank's end, beside an exception."""
+
+    farewell: float  # When Python began to shut down in order.
+    exit_call: Raised  # Its last call of sys.exit, or the exception that it was handling then.
+    crash: Crash
+    signalled: float  # When the sidecar itself got SIGTERM, which only someone who ends the whole job sends it.
+    oom_kill: bool  # The kernel has just killed a process of this host for lack of memory.
+    time: float
+    status: int | None
+    last_heard: float  # When the sidecar last wrote.
 
 
 class Pause(TypedDict):
@@ -60,6 +85,7 @@ class Status(_Status, total=False):
     cuda: bool  # The job has started CUDA, so `devices` may know something.
     exit_status: int | None
     exit_time: float | None
+    ending: Ending  # From a black box.
     path: str  # Of a dump.
 
 
@@ -78,6 +104,20 @@ class LookParams(Params, total=False):
     locals: bool
 
 
+class _KeptLook(TypedDict):
+    occasion: Occasion
+    has_moved: bool  # The rank communicated afterwards.
+    was_overdue: bool  # It had waited for about as long as its timeout.
+
+
+class KeptLook(_KeptLook, total=False):
+    """Of stacks and communication that come from a black box."""
+
+    status: Status  # At the last moment of which they were true.
+    dump: str  # The file that torch wrote at its timeout.
+    snapshot: str  # The watcher's, of the same stall.
+
+
 class _LookReply(TypedDict):
     status: Status
 
@@ -87,6 +127,7 @@ class LookReply(_LookReply, total=False):
     stacks: RankStacks
     communication: Communication | None
     network: NetworkView | None  # What a rank that does not answer has left in the registry.
+    kept: KeptLook
     own_facts: list[str]  # The digest of this very reply.
 
 

@@ -1,0 +1,18 @@
+"""Rank 1 gets SIGKILL. On NCCL its peers notice nothing, and the launcher ends them."""
+import os
+import signal
+
+import torch
+import torch.distributed as dist
+
+rank = int(os.environ["RANK"])
+torch.cuda.set_device(rank)
+dist.init_process_group("nccl")
+for step in range(50):
+    if (rank, step) == (1, 5):
+        print("READY", flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+    x = torch.ones(8, device="cuda")
+    dist.all_reduce(x)
+    x[0].item()
+dist.destroy_process_group()

@@ -1,0 +1,14 @@
+"""Rank 1 crashes in native code."""
+import ctypes
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+for step in range(50):
+    if (rank, step) == (1, 5):
+        print("READY", flush=True)
+        ctypes.string_at(0)  # culprit
+    dist.all_reduce(torch.ones(8))
+dist.destroy_process_group()
