@@ -113,7 +113,7 @@ def test_loopback_on_every_host_is_named_after_the_job_has_ended_too(two_hosts):
     two_hosts.jobs.kill()  # As a launcher does when a rank has failed.
     two_hosts.jobs.wait_until_gone()
     verdict = two_hosts.json("diagnose", "--job", "J")
-    assert verdict["summary"].startswith(f"ENDED: all ranks have exited, since {says}")
+    assert verdict["summary"].startswith(f"FAILED: {says}")
 
 
 def test_a_loopback_name_that_does_no_harm_is_not_blamed(two_hosts):

@@ -144,10 +144,11 @@ class Parts:
 
     def _draw_banner(self) -> None:
         monitor = self._monitor
+        self._board.outcome = monitor.outcome  # First: the state is what makes a page announce the end.
         self._board.job_state = monitor.state
         self._board.banner = markup.render(
             "banner",
-            state=monitor.state,
+            state=monitor.outcome.get("state", monitor.state),
             summary=monitor.summary,
             last_seen=self._evidence.last_seen,
             restarts=monitor.restarts,

@@ -57,8 +57,10 @@ class Evidence:
 
     @property
     def judgement(self) -> Judgement | None:
-        """The one that goes with the answers."""
-        verdict = self.monitor.verdict if self.is_live else self._kept.verdict
+        """The one that goes with the answers, unless the verdict on the job's end names ranks."""
+        latest = self.monitor.verdict
+        names_ranks = bool(self.monitor.outcome and latest and latest.culprits)
+        verdict = latest if self.is_live or names_ranks else self._kept.verdict
         return verdict.judgement if verdict else None
 
     @property

@@ -116,6 +116,7 @@ class _JobFeed:
             "name": name,
             "size": world_size,
             "state": monitor.state,
+            "outcome": monitor.outcome,
             "paused": evidence.is_live and bool(monitor.paused),
             "restarts": monitor.restarts,
             "demo": demo.is_demo(name),

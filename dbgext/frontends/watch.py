@@ -100,6 +100,7 @@ class Watch(Events):
 
     def _show_state(self) -> None:
         state = self._watcher.state
+        self._view.outcome = self._watcher.outcome
         self._view.job_state = state if self.is_active or state == "ended" else ""
 
     def _report(self, event: Event) -> None:

@@ -8,7 +8,9 @@ from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.pulse import Beat, Pulse
 from dbgext.protocol.errors import DbgextError, Interruption
+from dbgext.protocol.text import one_line
 from dbgext.results.verdict import Verdict
+from dbgext.views.markup import without_backticks
 
 _SHORTEST_POLL_S = 0.5
 _LONGEST_POLL_S = 4.0
@@ -72,9 +74,11 @@ class Monitor:
         return f"ENDED. {self.verdict.summary}" if self.phase == "ended" else self.verdict.summary
 
     @property
-    def outcome(self) -> str:
-        """The state of the verdict on a job that has ended."""
-        return self.verdict.state if self.verdict and self.phase == "ended" else ""
+    def outcome(self) -> dict[str, str]:
+        """The `state` and `summary` of the verdict on a job that has ended, as plain text. Until then it is empty."""
+        if not self.verdict or self.phase != "ended":
+            return {}
+        return {"state": self.verdict.state, "summary": one_line(without_backticks(self.summary), 600)}
 
     @property
     def timeout(self) -> float:

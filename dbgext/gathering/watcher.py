@@ -59,6 +59,10 @@ class Watcher:
             return "hung"
         return self._monitor.state if self._monitor.state in ("ended", "lost", "paused") else "watched"
 
+    @property
+    def outcome(self) -> dict[str, str]:
+        return self._monitor.outcome
+
     def run(self, on_step: Callable[[float, float], None] = lambda took, rest: None) -> None:
         """Until the job has gone, or `stopping` is set."""
         pause: float | None = 0.0

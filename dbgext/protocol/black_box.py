@@ -50,6 +50,13 @@ def encode(box: Box, secrets: list[str]) -> bytes:
     return gzip.compress(text.encode(), compresslevel=4)
 
 
+def read(path: Path) -> Box:
+    """Unchecked, as the sidecars of one job may trust each other."""
+    with gzip.open(path) as file:
+        box: Box = json.loads(file.read(2 * MOST_BYTES))
+    return box
+
+
 def write(path: Path, content: bytes) -> None:
     """Raises OSError, and then leaves the earlier box as it was."""
     for folder in (path.parent.parent, path.parent):  # Not the job's own: one that has been deleted stays so.

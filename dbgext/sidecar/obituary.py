@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from dbgext.protocol.registry import TOLD, Process, Registry
+from dbgext.sidecar import host_report
 
 _CLIENT = [sys.executable, "-m", "dbgext.companion", "--obituary"]
 _PATIENCE_S = 15.0  # Whoever reads the job's stderr to its end waits for us.
@@ -74,6 +75,10 @@ class Obituary:
         if client.returncode == 0:
             self.say(verdict)
         elif self._registry.folder.exists():  # It lacks its libraries, or the job is too large for the time.
+            facts = [f"  {line}" for line in host_report.lines(self._registry, self._process)]
+            command = f"dbgext diagnose --job {shlex.quote(self._process.job)}"
             self.say(
-                f"the job has failed. For the verdict, run: dbgext diagnose --job {shlex.quote(self._process.job)}"
+                "\n".join(
+                    ["FAILED. On this host, in order:", *facts, f"For the verdict, with the full install: {command}"]
+                )
             )

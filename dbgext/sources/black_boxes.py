@@ -1,8 +1,6 @@
 """What is left of a job that ran under dbgext: its ranks' black boxes, and the snapshot that a watcher saved."""
 
 import contextlib
-import gzip
-import json
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -121,8 +119,7 @@ def note_hang(registry: Registry, job: str, snapshot: str | None) -> None:
 
 
 def _read_box(path: Path) -> Box:
-    with gzip.open(path) as file:
-        parsed = json.loads(file.read(2 * black_box.MOST_BYTES))
+    parsed: object = black_box.read(path)
     version = parsed.get("version") if isinstance(parsed, dict) else None
     if isinstance(version, int) and version > black_box.VERSION:
         raise DbgextError(f"{path} is a black box of version {version}, from a newer dbgext. Upgrade dbgext here.")

@@ -41,6 +41,7 @@ class LiveView(traitlets.HasTraits, Generic[Asked]):
 
     job = traitlets.Unicode().tag(sync=True)
     job_state = traitlets.Unicode().tag(sync=True)  # For the status bar.
+    outcome = traitlets.Dict().tag(sync=True)  # Once the job has ended: the `state` and `summary` of its verdict.
     beat = traitlets.Dict().tag(sync=True)
 
     def __init__(self, on_action: Callable[[Asked], None], opened: BaseComm | None = None, **traits: object) -> None:

@@ -20,6 +20,12 @@ export interface Tile {
   detail: string;
 }
 
+/** The verdict on a job that has ended. It is empty until then. */
+export interface Outcome {
+  state?: string;
+  summary?: string;
+}
+
 export interface Job {
   name: string;
   size: number;
@@ -29,6 +35,7 @@ export interface Job {
   demo?: boolean;
   paused?: boolean;
   last_seen?: string;
+  outcome?: Outcome;
   hosts: { label: string; tiles: Tile[] }[];
 }
 

@@ -3,6 +3,7 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import { Notification } from "@jupyterlab/apputils";
 import type { NotebookPanel } from "@jupyterlab/notebook";
+import type { Outcome } from "./feed";
 
 export interface WatchEvent {
   kind: string;
@@ -17,17 +18,19 @@ export class Notices {
 
   constructor(private app: JupyterFrontEnd) {}
 
-  report(job: string, { kind, text }: WatchEvent, notebook: NotebookPanel): void {
+  report(job: string, { kind, text }: WatchEvent, notebook: NotebookPanel, outcome?: Outcome): void {
     if (ENDS_OF_A_HANG.includes(kind)) this.withdrawHang(job);
     if (kind === "hung") this.hangs.set(job, Notification.error(`${job}: ${text}`, this.standing(notebook)));
     else if (kind === "recovered") Notification.success(`${job}: ${text}`, { autoClose: 8000 });
     else if (kind === "lost") this.warn(job, text, notebook);
-    else if (kind === "ended") this.reportEnd(job);
+    else if (kind === "ended") this.reportEnd(job, outcome ?? { summary: text });
   }
 
-  reportEnd(job: string): void {
+  reportEnd(job: string, outcome?: Outcome): void {
     this.withdrawHang(job);
-    if (!this.ended.has(job)) Notification.info(`${job}: ENDED: all ranks have exited.`, { autoClose: false });
+    const type = ["hung", "failed"].includes(outcome?.state ?? "") ? "error" : "info";
+    const text = `${job}: ${outcome?.summary ?? "ENDED: all ranks have exited."}`;
+    if (!this.ended.has(job)) Notification.emit(text, type, { autoClose: false });
     this.ended.add(job);
   }
 

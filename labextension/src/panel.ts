@@ -97,6 +97,7 @@ export class JobsPanel extends Widget {
     section.dataset.fades = "";
     section.ariaLabel = job.name;
     section.dataset.state = job.state;
+    section.dataset.outcome = job.outcome?.state ?? "";
     return section;
   }
 

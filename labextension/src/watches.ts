@@ -1,5 +1,6 @@
 // What the notebooks' watchers report, with what they reported while no page listened.
 
+import type { Outcome } from "./feed";
 import type { Notices, WatchEvent } from "./notices";
 import type { RemoteView } from "./remote";
 import type { Views } from "./views";
@@ -48,7 +49,9 @@ export function followWatches(views: Views, notices: Notices): void {
     } else if (earlier !== latest) {
       heard.set(view, latest);
       if (earlier === undefined) catchUp(view, events);
-      else for (const event of events) if (event.number > earlier) notices.report(view.job, event, view.notebook);
+      else
+        for (const event of events.filter(({ number }) => number > earlier))
+          notices.report(view.job, event, view.notebook, view.state.outcome as Outcome | undefined);
       view.send({ action: "told", number: latest });
     }
   });

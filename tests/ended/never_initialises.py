@@ -3,7 +3,6 @@ import datetime
 import os
 import queue
 
-import torch
 import torch.distributed as dist
 
 if os.environ["RANK"] == "2":
