@@ -56,6 +56,7 @@ from dbgext.sources.base import Source
 from dbgext.sources.discovery import Target, open_target
 from dbgext.sources.dumps import DumpSource
 from dbgext.sources.snapshot import SnapshotSource
+from dbgext.tables.last_looks import read_last_look
 from dbgext.tables.network import network_tables
 from dbgext.tables.ranks import lacking
 from dbgext.tables.reading import raw_entry_table, read_look
@@ -123,7 +124,7 @@ class Job:
     ) -> Result:
         """Show the FlightRecorder's entries, aligned across ranks."""
         replies = readings.with_recorders(self._ask(handlers.COLLECTIVES({"raw": raw}), ranks, timeout))
-        look = read_look(replies, self._source.is_live)
+        look = read_last_look(replies, self._source.is_live)
         missing = lacking(replies, "communication", len(look.rank))
         return raw_result(raw_entry_table(replies), missing) if raw else Collectives(look, missing)
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -52,6 +53,15 @@ class ZooJob:
         )
         return running.wait_for_log("READY", timeout=180)
 
+    def run_to_its_end(self, jobs):
+        running = self.start(jobs)
+        if seconds := self.truth.get("killed_after"):
+            time.sleep(seconds)  # Part of the fault: how long the job stands before the scheduler strikes.
+            jobs.kill(with_sidecars=True)
+        running.process.wait(180)
+        jobs.wait_until_gone()
+        return running
+
     def is_answered_by(self, verdict):
         are_named = set(self.truth["culprits"]) <= set(verdict.culprits) <= self.may_be_named
         has_cause = self.truth["cause"] == "any" or verdict.cause in _any_of(self.truth["cause"])
@@ -69,7 +79,8 @@ class ZooJob:
 
     def check(self, verdict):
         assert self.is_answered_by(verdict), verdict.summary
-        assert verdict.suspects in (self.truth.get("suspects", []), self.truth.get("may_suspect")), str(verdict)
+        suspects = set(verdict.suspects).difference(self.truth.get("may_suspect", []))
+        assert sorted(suspects) == self.truth.get("suspects", []), str(verdict)
         assert {place["rank"] for place in verdict.where} <= self.may_be_named, verdict.where
         assert self.truth.get("says", "") in str(verdict), str(verdict)
         assert not (self.truth.get("no_findings") and verdict.findings), verdict.findings

@@ -32,13 +32,12 @@ def judge_live(job, running):
     return verdict
 
 
-def judge_ended(job, running, jobs):
-    """It is the same verdict that the job's stderr has got."""
-    running.process.wait(180)
-    jobs.wait_until_gone()
+def judge_ended(job, running):
+    """The job's stderr has been told too. The emulator's environment has only the rank side, which tells less."""
     job.check(verdict := running.connect().diagnose())
-    is_told = verdict.state != "finished" and "Ctrl-C" not in verdict.summary
-    assert running.log.count(f"dbgext: {verdict.summary}") == is_told, running.log[-400:]
+    is_told = verdict.state != "finished" and "Ctrl-C" not in verdict.summary and "killed_after" not in job.truth
+    told = "FAILED. On this host" if '"nccl"' in job.script.read_text() else verdict.summary
+    assert running.log.count(f"dbgext: {told}") == is_told, running.log[-400:]
     return verdict
 
 
@@ -48,8 +47,10 @@ def main(words):
         expected = " ".join(str(value) for value in job.expected.values() if value)
         with tempfile.TemporaryDirectory() as folder, jobs_in(Path(folder)) as jobs:
             try:
-                running = job.start(jobs)
-                verdict = judge_ended(job, running, jobs) if job.name in ENDED else judge_live(job, running)
+                if job.name in ENDED:
+                    verdict = judge_ended(job, job.run_to_its_end(jobs))
+                else:
+                    verdict = judge_live(job, job.start(jobs))
                 rows.append((job.name, expected, "right", verdict.summary))
             except AssertionError as error:
                 rows.append((job.name, expected, "WRONG", str(error)[:400]))

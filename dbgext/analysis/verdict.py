@@ -58,7 +58,7 @@ def _judge_ended(evidence: Evidence, ended: Look) -> Judgement:
     if evidence.network and (found := network_findings(ended, evidence.network)):
         return Judgement("failed", f"FAILED: {found[0].summary}.", found)
     aftermath = Aftermath(evidence.assessment, ended)
-    before = Evidence(evidence.assessment.after_timeout_of(aftermath.timed_out), evidence.look)
+    before = Evidence(evidence.assessment.after_timeout_of(aftermath.timed_out), evidence.look, ended=ended)
     return aftermath.judge(_Judge(before, has_timed_out=bool(aftermath.timed_out)).judge())
 
 
@@ -114,7 +114,10 @@ class _Judge:
     def _headline(self, named: list[Standstill], findings: list[Finding], suspects: list[int]) -> str:
         stood = max(each.stood for each in named)
         has_history = self.has_timed_out or any(each.fault.is_final or self._has_history(each) for each in named)
-        how_long = "" if math.isinf(stood) else f" for {'' if has_history else 'at least '}{duration(stood)}"
+        # A sidecar that was killed with its rank has told of the stall only as of its last write.
+        is_open_ended = (ended := self.evidence.ended) is not None and bool(ended.ranks["exit_time"].isna().all())
+        at_least = "at least " * (is_open_ended or not has_history)
+        how_long = "" if math.isinf(stood) else f" for {at_least}{duration(stood)}"
         summary = f"HUNG{how_long}: {findings[0].summary}."
         if len(named) > 1:
             more = f", and {len(named) - 2} more" if len(named) > 2 else ""

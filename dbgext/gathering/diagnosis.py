@@ -20,7 +20,7 @@ from dbgext.protocol.handlers import EARLIER_LOOK, LOOK, PROBES, STACKS
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
 from dbgext.tables.devices import Devices
-from dbgext.tables.last_looks import as_it_stood, is_over
+from dbgext.tables.last_looks import is_over, read_last_look
 from dbgext.tables.look import Look
 from dbgext.tables.network import network_tables
 from dbgext.tables.reading import read_look
@@ -88,9 +88,7 @@ def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment
 
 
 def _assess(ask: Asker, replies: Replies[LookReply], earlier: Assessment | None) -> Assessment:
-    if is_over(replies):
-        return Assessment(replace(read_look(as_it_stood(replies), is_live=True), is_confirmed=True))
-    return Assessment(read_look(replies, ask.source.is_live), earlier)
+    return Assessment(read_last_look(replies, ask.source.is_live), earlier)
 
 
 def _with_children(ask: Asker, look: Look, ranks: list[int]) -> Look:

@@ -61,7 +61,7 @@ class BlackBox:
     def keep(self, _params: Params) -> Empty:
         """For the sidecar of a rank that has failed."""
         was_alarmed, self._is_alarmed = self._is_alarmed, True
-        if not was_alarmed and not self._has_ended() and self._look_at_failure():
+        if not was_alarmed and not self._ending and self._look_at_failure():
             _in_background(self._write)
         return {}
 
@@ -71,7 +71,7 @@ class BlackBox:
         if process_state.oom_kills() > self._oom_kills[0]:
             self._ending["oom_kill"] = True
         if status or (status is None and "farewell" not in self._ending):
-            self._failing += [_in_background(self._raise_alarm), _in_background(self._obituary.prepare)]
+            self._failing.append(_in_background(self._spread_the_news))
         self._write()
 
     def tell_of_failure(self) -> None:
@@ -149,7 +149,11 @@ class BlackBox:
 
     def _note_failure(self) -> None:
         """While the rank still exists."""
-        self._failing += map(_in_background, (self._raise_alarm, self._write, self._obituary.prepare))
+        self._failing += map(_in_background, (self._spread_the_news, self._write))
+
+    def _spread_the_news(self) -> None:
+        self._raise_alarm()  # First: the other ranks have a tenth of a second to live, and the obituary takes a core.
+        self._obituary.prepare()
 
     def _raise_alarm(self) -> None:
         was_alarmed, self._is_alarmed = self._is_alarmed, True
@@ -166,12 +170,13 @@ class BlackBox:
             try:
                 black_box.write(path, black_box.encode(self._box(), self._rank.secrets))
                 self._is_written = True
-            except OSError as error:
-                if not self.has_warned and self._registry.folder.exists():
-                    self.has_warned = True
-                    self._obituary.say(
-                        f"cannot write the black box in {path.parent}: {error.strerror}. The job goes on."
-                    )
+            except Exception as error:  # The exit note must still follow.
+                self._warn_once(f"cannot write the black box in {path.parent}: {getattr(error, 'strerror', error)}")
+
+    def _warn_once(self, problem: str) -> None:
+        if not self.has_warned and self._registry.folder.exists():
+            self.has_warned = True
+            self._obituary.say(f"{problem}. The job goes on.")
 
     def _box(self) -> black_box.Box:
         ending = self._ending.copy()

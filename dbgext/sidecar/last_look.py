@@ -88,19 +88,20 @@ class LastLook:
         """A look from the stall that led to it is better, since a failure wakes those that wait."""
         taken = self._taken
         if taken and self.is_of_a_stall and (self._is_current(taken) or _is_near_timeout(taken)):
-            return False
+            return self._restack(taken, timeout)
         return self._take_now("failure", timeout)
 
-    def take_from_farewell(self, communication: Communication) -> None:
+    def take_from_farewell(self, communication: Communication) -> bool:
         taken, raised = self._taken, self._rank.exception
         issued = communication.get("issued", 0)
         has_better = taken and taken.look["status"].get("issued") == issued and taken.look.get("communication")
         if has_better or (taken and _is_near_timeout(taken)):
-            return
+            return False
         status: Status = {"state": "running", "time": raised["time"] if raised else time.time(), "issued": issued}
         status["cuda"] = self._history.last_beat.get("cuda", False)
         look: LookReply = {"status": status, "communication": communication}
         self._taken = _Taken(look, "exit", self._history.pause_began, 0.0)
+        return True
 
     def describe(self, ended_at: list[StackFrame]) -> tuple[LookReply, KeptLook]:
         """Without stacks, it has the frames at which the rank ended, or else those of its last heartbeat."""
@@ -127,9 +128,10 @@ class LastLook:
         waits = [thread.get("waits_on") for thread in earlier["threads"]] if earlier else []
         awaits_helper = any(wait and wait["via"] == "helper" for wait in waits)
         look = self._take({"last": self.entries, "timeout": timeout, "children": awaits_helper})
-        if look["status"]["state"] == "exiting" or self._rank.exception:  # Too late: it shows the end, not its reason.
-            return False
-        if communication := look.get("communication"):
+        communication = look.get("communication")
+        if look["status"]["state"] == "exiting" or self._rank.exception:  # Its stacks show the end, not the reason.
+            return communication is not None and self.take_from_farewell(communication)
+        if communication:
             self._shortest_timeout = min([self._shortest_timeout, *communication.get("timeouts", {}).values()])
         self._taken = _Taken(look, occasion, self._history.pause_began, self._history.idle_for())
         return True
@@ -140,11 +142,17 @@ class LastLook:
             return
         taken.look["status"] = status
         if (status["place"], status["state"]) != (before.get("place"), before["state"]):
-            taken.restack_at = min(taken.restack_at, time.monotonic() + _RESTACK_S)
-        if time.monotonic() > taken.restack_at and not _is_near_timeout(taken):
-            taken.restack_at = math.inf
-            with contextlib.suppress(DbgextError):
-                taken.look["stacks"] = self._rank.stacks(_TIMEOUT_S, {})
+            taken.restack_at = min(taken.restack_at, time.monotonic() + max(_RESTACK_S, status["idle"] / 10))
+        if time.monotonic() > taken.restack_at:
+            self._restack(taken, _TIMEOUT_S)
+
+    def _restack(self, taken: _Taken, timeout: float) -> bool:
+        if math.isinf(taken.restack_at) or _is_near_timeout(taken) or self._rank.exception:
+            return False
+        taken.restack_at = math.inf
+        with contextlib.suppress(DbgextError):
+            taken.look["stacks"] = self._rank.stacks(timeout, {})
+        return True
 
     def _from_heartbeat(self) -> _Taken:
         beat = self._history.last_beat

@@ -51,6 +51,8 @@ class Remains:
                 _fill(answer.body, box)
             elif rank in with_box:
                 answer.body["status"]["ending"] = {}
+                if handler == handlers.LOOK.name and answer.body["status"]["state"] == "exited":
+                    replies.failures.pop(rank, None)  # The verdict says how it ended.
         self._add_watchers_looks(replies, answers, has_boxes=bool(with_box))
         for answer in replies.answers:
             if "kept" in answer.body:

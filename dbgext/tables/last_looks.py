@@ -7,6 +7,8 @@ from dbgext.protocol.messages.looks import LookReply, Raised, State, Status
 from dbgext.protocol.messages.stacks import ThreadStack
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.tables.error_kinds import kind_of_chain
+from dbgext.tables.look import Look
+from dbgext.tables.reading import read_look
 
 _OF_THE_GONE = ("exited", "unreachable")
 _WHILE_WAITING = ("timeout", "lost_peer", "mismatch")
@@ -18,8 +20,12 @@ def is_over(replies: Replies[LookReply]) -> bool:
     return states == {"exited"} or any("kept" in answer.body for answer in replies.answers)
 
 
-def as_it_stood(replies: Replies[LookReply]) -> Replies[LookReply]:
-    return replace(replies, answers=list(map(_before_its_end, replies.answers)))
+def read_last_look(replies: Replies[LookReply], is_live: bool) -> Look:
+    """Of any job. The looks that a black box keeps have lasted, so no second one need confirm them."""
+    if not is_over(replies):
+        return read_look(replies, is_live)
+    as_it_stood = replace(replies, answers=list(map(_before_its_end, replies.answers)))
+    return replace(read_look(as_it_stood, is_live=True), is_confirmed=True)
 
 
 def _before_its_end(answer: Answer[LookReply]) -> Answer[LookReply]:

@@ -17,15 +17,17 @@ from dbgext.protocol.registry import Registry
 from dbgext.sources import snapshot_file
 from dbgext.sources.discovery import open_target
 from dbgext.sources.snapshot import part_name
-from tests.answers import chosen
+from tests.answers import ENDED, chosen
 from tests.harness import EMULATOR_VENV, TESTS, jobs_in, wait_for
-from tests.recordings import EVERY_S, LENGTH_S, path_of
+from tests.recordings import EVERY_S, LENGTH_S, path_of, remains
 
 # What explains a fault, and does not change while it lasts.
 ONCE = [handlers.STACKS({"children": True}), handlers.PROBES({}), handlers.TIME_SPENT({"duration": 1.2})]
 
 
 def record(job, jobs):
+    if job.name in ENDED:
+        return remains.as_text(jobs.registry, job.run_to_its_end(jobs).name)
     running = job.start(jobs)
     wait_for(lambda: Registry(jobs.registry).processes(running.name), "the job to register")
     source, began, lines = open_target(running.name, 10), time.monotonic(), []

@@ -76,6 +76,7 @@ def explain_doubtful_abort(aborted: list[End], is_on_gloo: bool) -> Finding:
     finding = _own(aborted)
     finding.summary += f", but may not be at fault: {why}"
     finding.culprits, finding.suspects = [], finding.culprits
+    finding.remedy = "Its stderr says why it aborted. If that tells of a size, compare the ranks' tensors in that call."
     return finding
 
 

@@ -211,7 +211,7 @@ class _Matcher:
             operation.completed.add(entry.peer)
             operation.other_end = self._completed_transfers.get((*other_end, entry.seq))
         elif match is None and has_posted and self._has_served(entry, other_end):
-            pass
+            operation.other_end = None if entry.tag else self._completed_transfers.get((*other_end, entry.seq))
         elif match is None:
             operation.missing.add(entry.peer)
         elif match.id in self._queued or (entry.on_device and 0 < match.seq < entry.seq):
