@@ -20,8 +20,8 @@ from dbgext.protocol.text import one_line
 
 GZIP = b"\x1f\x8b"
 MAX_BYTES = 2 << 30  # Unpacked.
-MAX_MEMBERS = 100_000
-_MOST_READ_BYTES = 24 << 20
+MAX_MEMBERS = 20_000
+_MOST_READ_BYTES = 4 << 20
 _DEEPEST = 100  # Folders. Removing them is recursive.
 _CHUNK = 1 << 20
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")

@@ -53,6 +53,8 @@ _SIGNS_OF_A_LOG = re.compile(
     r"\[rank\d+\]|\[default\d+\]|NCCL|c10d|gloo/|torch[./]distributed|Traceback \(most recent call|slurmstepd|srun: "
     r"|mpirun |NVRM: Xid|Killed process \d|Python v3\.|Job summary|=== Rank \d|\(most recent call first\)"
 )
+# NCCL's RAS, and torchrun's error.json.
+_JSON_OF_TOOLS = re.compile(r'\s*\{.*"(communicators|py_callstack)"\s*:', re.DOTALL)
 _CODE_OR_PROSE = re.compile(r"\A#!|^```|^import \w+$|^from [\w.]+ import \w|^#include ", re.MULTILINE)
 _OUR_OWN_OUTPUT = re.compile(
     r"(dbgext )?(\[[\d:]+\] )?(HUNG|SLOW|HEALTHY|UNKNOWN|PAUSED|ENDED|FAILED|FINISHED|DIVERGED)\b|dbgext report"
@@ -119,10 +121,10 @@ def _record_kind(path: Path, head: bytes) -> Kind | None:
 
 def _is_log(path: Path, head: bytes) -> bool:
     text = as_text(head)
-    if _LOG_NAME.search(path.name):
+    if _LOG_NAME.search(path.name) or _JSON_OF_TOOLS.match(text):
         return True
     if _JSON_NAME.search(path.name):
-        return '"communicators"' in text or '"py_callstack"' in text  # NCCL's RAS, and torchrun's error.json.
+        return False
     if _PICKLE.match(head) or "\0" in text or _CODE_OR_PROSE.search(text) or _OUR_OWN_OUTPUT.match(text):
         return False
     # Only its ends, since a data set is text too.
