@@ -28,7 +28,8 @@ def account(witness, state, cause=None, culprits=(), suspects=(), waiting=(), at
     finding = Finding(f"the {witness} say so", cause, list(culprits), suspects=list(suspects))
     arrows = [Arrow(tuple(waiting), (*culprits, *suspects), "all_reduce", 0)] if waiting else []
     judgement = Judgement(state, f"{state.upper()}: {finding.summary}.", [finding], arrows)
-    return Account(witness, judgement, (witness,), size or 0, size, None if at is None else (at, at))
+    span = None if at is None else (at, at)
+    return Account(witness, judgement, (witness,), size or 0, size, span, is_of_running_job=witness == "snapshot")
 
 
 WAITING_FOR_2 = account("dumps", "hung", "absent", [2], waiting=[0, 1, 3], at=100)

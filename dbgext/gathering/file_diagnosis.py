@@ -24,6 +24,7 @@ from dbgext.sources.file_kinds import Kind
 from dbgext.sources.files import FileSource
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.tables.groups import DEFAULT_DESC
+from dbgext.tables.look import Look
 from dbgext.tables.ranks import lacking
 
 
@@ -73,17 +74,17 @@ class FileDiagnosis:
         evidence, replies = diagnosis.gather(Asker(source, self._timeout), self._ranks)
         look, self._is_interrupted = evidence.look, replies.interrupted
         judgement = diagnosis.as_far_as_seen(judge(evidence), replies.interrupted)
-        is_of_live_job = isinstance(source, SnapshotSource) and source.is_live
-        moment = source.time if isinstance(source, SnapshotSource) and is_of_live_job else last_issue_time(replies)
-        is_size_known = is_of_live_job or any(g.members_known and g.desc == DEFAULT_DESC for g in look.group.values())
-        paths = (answer.body["status"].get("path", "") for answer in sorted(replies.answers, key=lambda a: a.rank))
+        # gloo's dumps do not say how large the job is.
+        is_size_known = look.is_live or any(g.members_known and g.desc == DEFAULT_DESC for g in look.group.values())
+        moment = _latest_time(evidence.ended or look) or last_issue_time(replies)
         account = Account(
             witness,
             judgement,
-            files=(source.name,) if witness == "snapshot" else tuple(filter(None, paths)),
+            files=(source.name,) if witness == "snapshot" else tuple(look.ranks["path"].dropna()),
             fewest_ranks=len(look.rank),
             world_size=len(look.rank) if is_size_known else None,
             span=(moment, moment) if moment else None,
+            is_of_running_job=look.is_live and not evidence.ended,
         )
         return account, lacking(replies, world_size=len(look.rank))
 
@@ -119,3 +120,9 @@ class FileDiagnosis:
         errors = sorted(self._errors.values(), key=lambda error: isinstance(error, NotALogError))
         reason = next(iter(self._source.failures.values()), errors[0])
         return DbgextError(self._source.files.shown(reason))
+
+
+def _latest_time(look: Look) -> float:
+    """On the ranks' own clocks, or 0. A snapshot of a job that has ended may be saved days later."""
+    exits = look.ranks["exit_time"].dropna()
+    return float(max(exits if len(exits) == len(look.rank) else look.ranks["time"].dropna(), default=0.0))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.failures import Code, Failure, Failures
+from dbgext.protocol.registry import BOXES
 from dbgext.sources.archives import Unpacker
 from dbgext.sources.dump_names import pattern_of
 from dbgext.sources.file_kinds import Kind, is_stray_name, kind_of_found, kind_of_named
@@ -86,8 +87,7 @@ class Inventory:
 
     def _add_found(self, roots: list[Path]) -> None:
         for path in files_in(roots):
-            is_reply = f"{path.parent.name}/" == REPLIES and (path.parent.parent / MANIFEST).exists()
-            self._kinds[path] = Kind.STRAY if is_reply else kind_of_found(path)
+            self._kinds[path] = Kind.STRAY if _is_our_own_record(path) else kind_of_found(path)
 
     def _add_archives(self, paths: list[Path]) -> None:
         for path in paths:
@@ -136,6 +136,12 @@ class Inventory:
 def is_stream(target: str) -> bool:
     """Standard input or a pipe, which can be read only once."""
     return target == STDIN or (os.path.exists(target) and not os.path.isfile(target) and not os.path.isdir(target))
+
+
+def _is_our_own_record(path: Path) -> bool:
+    """A part of an unzipped snapshot, or a black box in the registry. Both hold recorders, and would pass for dumps."""
+    above = path.parent.parent
+    return above.name == BOXES or (f"{path.parent.name}/" == REPLIES and (above / MANIFEST).exists())
 
 
 def _remove(unpacked: dict[Path, Path]) -> None:

@@ -1,5 +1,4 @@
 """As Hydra does, every rank catches its error, prints it and exits. Rank 1's is the first."""
-
 import sys
 import traceback
 

@@ -1,5 +1,4 @@
 """Rank 1 gives up with sys.exit."""
-
 import sys
 
 import torch

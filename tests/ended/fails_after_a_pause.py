@@ -1,5 +1,4 @@
 """Rank 0 holds up the others once, and moves on. Then rank 2 raises."""
-
 import time
 
 import torch

@@ -1,5 +1,4 @@
 """The launcher gets SIGTERM, and each rank's handler exits with an error."""
-
 import os
 import signal
 import sys

@@ -1,5 +1,4 @@
 """Rank 1 sleeps in native code with the GIL, until its peers time out."""
-
 import ctypes
 import datetime
 

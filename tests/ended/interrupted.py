@@ -1,5 +1,4 @@
 """Ctrl-C reaches the launcher."""
-
 import os
 import signal
 import time

@@ -1,5 +1,4 @@
 """Rank 1 keeps the GIL, so only torch's own dump has its collectives."""
-
 import ctypes
 import datetime
 import os

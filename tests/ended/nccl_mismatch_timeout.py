@@ -1,5 +1,4 @@
 """Rank 0 calls another collective, until the watchdog ends the job."""
-
 import datetime
 import os
 

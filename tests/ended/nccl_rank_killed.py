@@ -1,5 +1,4 @@
 """Rank 1 gets SIGKILL. On NCCL its peers notice nothing, and the launcher ends them."""
-
 import os
 import signal
 

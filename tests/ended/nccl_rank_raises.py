@@ -1,5 +1,4 @@
 """Rank 2 raises. On NCCL its peers notice nothing, and the launcher ends them."""
-
 import os
 
 import torch

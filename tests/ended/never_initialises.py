@@ -1,5 +1,4 @@
 """Rank 2 blocks before init_process_group, until its peers time out."""
-
 import datetime
 import os
 import queue

@@ -1,5 +1,4 @@
 """Rank 1 alone gets SIGTERM. The launcher may end its peers before they notice."""
-
 import os
 import signal
 

@@ -1,5 +1,4 @@
 """Rank 1 crashes in native code."""
-
 import ctypes
 
 import torch

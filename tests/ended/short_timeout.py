@@ -1,5 +1,4 @@
 """Rank 1 blocks, and its peers time out before their wait counts as a stall."""
-
 import datetime
 import queue
 

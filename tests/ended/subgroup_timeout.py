@@ -1,5 +1,4 @@
 """Rank 3 blocks. Rank 2 waits for it in a pair, and ranks 0-1 time out first, waiting for both."""
-
 import datetime
 import queue
 

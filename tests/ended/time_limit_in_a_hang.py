@@ -1,5 +1,4 @@
 """Rank 1 blocks. Long before the timeout, the launcher gets SIGTERM."""
-
 import os
 import queue
 import signal

@@ -17,6 +17,7 @@ class Account:
     fewest_ranks: int = 0
     world_size: int | None = None  # Where the files state it.
     span: tuple[float, float] | None = None  # When the job is known to have run, in seconds since 1970.
+    is_of_running_job: bool = False  # Then the job may have gone on.
 
     @property
     def state(self) -> str:

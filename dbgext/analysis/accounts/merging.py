@@ -35,7 +35,7 @@ def combine(accounts: Sequence[Account]) -> Combined:
             _add_pace(judgement, other)
         elif not rivals:
             _add_fault(judgement, other)
-    if lead.witness == "snapshot" and any(other.state in ("hung", "failed") for other in others):
+    if lead.is_of_running_job and any(other.state in ("hung", "failed") for other in others):
         _put_in_the_past(judgement)
     if faulty := [account for account in apart if account.tells_of_fault]:
         judgement.summary += f" This leaves out an earlier fault, in the {faulty[0].witness}."

@@ -68,7 +68,7 @@ def doubts_of_age(accounts: Sequence[Account]) -> list[str]:
 
 def _outdated(account: Account, other: Account) -> str:
     """A snapshot shows a moment, and what looked like a hang may have been a long pause."""
-    if account.witness != "snapshot" or not account.tells_of_fault or account.named & other.named:
+    if not account.is_of_running_job or not account.tells_of_fault or account.named & other.named:
         return ""
     is_later = account.span and other.span and other.span[1] > account.span[1]
     return f"since the job went on after it ({account.clause})" if is_later and _shows_progress(other) else ""
