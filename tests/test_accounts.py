@@ -1,5 +1,7 @@
 """One verdict from logs, dumps, traces and snapshots together."""
 
+import os
+
 import pytest
 
 from dbgext import DbgextError
@@ -18,6 +20,7 @@ from tests.leftovers import (
     diagnosed,
     dumps,
     gist,
+    lay_out,
     raised,
     timed_out,
 )
@@ -157,11 +160,14 @@ def test_files_that_contradict_each_other_accuse_nobody(tmp_path):
     )
 
 
-def test_dumps_that_an_earlier_run_left_do_not_count(tmp_path):
-    verdict = diagnosed(tmp_path, dumps() | {"job.log": raised(1, at=DUMPED_AT + 5 * DAY)})
+@pytest.mark.parametrize("days", [5, 300])
+def test_dumps_that_an_earlier_run_left_do_not_count(days, tmp_path):
+    ended = DUMPED_AT + days * DAY
+    os.utime(lay_out(tmp_path, {"job.log": raised(1, at=ended)}) / "job.log", (ended, ended))
+    verdict = diagnosed(tmp_path, dumps())
     assert (gist(verdict), list(verdict.files)) == (("failed", "raised", [1], []), ["log"])
     assert "leaves out an earlier fault, in the dumps" in verdict.summary
-    assert "days older than the log" in verdict.notes[0]
+    assert f"{days}.0 days older than the log" in verdict.notes[0]
 
 
 def test_the_faults_of_jobs_of_two_sizes_are_refused(tmp_path):

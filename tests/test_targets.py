@@ -88,6 +88,8 @@ STRAYS = {
     "ckpt/model_rank0.pt": zipped({"model/data.pkl": b"\x80\x02"}),
     "ckpt/optimizer_1.pkl": pickle.dumps({"state": {}}),
     "loss.png": b"\x89PNG",
+    "registry/jobs/a/host.jsonl": '{"exit": {"pg_status": {}}}\n{}\n',
+    "registry/jobs/a/boxes/host/0-1.json.gz": gzip.compress(b'{"look": {"pg_status": {}}}'),
     "DONE": b"",
 }
 

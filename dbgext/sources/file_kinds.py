@@ -31,7 +31,7 @@ class Kind(Enum):
 _HEAD_BYTES = 8 << 10
 _SAMPLE_BYTES = 64 << 10
 _FIRST_NAME_IN_ZIP = 30
-_COPY_SUFFIXES = r"(\.(gz|bak|orig|old|\d+)|~)*$"
+_COPY_SUFFIXES = r"(\.(gz|bak|orig|old)|~)*$"
 _STRAY_NAME = re.compile(
     r"^(readme|license|licence|notice|changelog|contributing|notes|todo|makefile|dockerfile|requirements|truth)"
     r"([._-].*)?(?<!\.log)(?<!\.out)(?<!\.err)$|^events\.out\.tfevents"
@@ -40,7 +40,7 @@ _STRAY_NAME = re.compile(
     rf"|pth|ckpt|safetensors|distcp|np[yz]|h5|onnx|parquet|arrow|wandb){_COPY_SUFFIXES}",
     re.IGNORECASE,
 )
-_LOG_NAME = re.compile(rf"(\.(log|out|err|[oe]\d+)|std(out|err)|dmesg(\.txt)?){_COPY_SUFFIXES}", re.IGNORECASE)
+_LOG_NAME = re.compile(rf"(\.(log|out|err|[oe]\d+)|std(out|err)|dmesg(\.txt)?)(\.\d+)?{_COPY_SUFFIXES}", re.IGNORECASE)
 _JSON_NAME = re.compile(rf"\.jsonl?{_COPY_SUFFIXES}", re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r"\.(zip|dbgext|tar|tar\.gz|tgz)$", re.IGNORECASE)
 
@@ -85,7 +85,9 @@ def kind_of_found(path: Path) -> Kind:
         return _archive_kind(path, head)
     if kind := _record_kind(path, head):
         return kind
-    return Kind.LOG if _is_log(path, head) else Kind.UNKNOWN if head else Kind.EMPTY
+    if _is_log(path, head):
+        return Kind.LOG
+    return Kind.UNKNOWN if head else Kind.EMPTY
 
 
 def _archive_kind(path: Path, head: bytes) -> Kind:
@@ -109,7 +111,7 @@ def _record_kind(path: Path, head: bytes) -> Kind | None:
     if periodic_stacks.is_stack_file(path):
         return Kind.STACKS
     text = as_text(head).lstrip()
-    is_json = re.match(r'\{\s*"', text)
+    is_json = re.match(r'\{\s*"', text) and path.suffix != ".jsonl"
     if is_json and path.name == MANIFEST and f'"{FORMAT}"' in text:
         return Kind.SNAPSHOT
     if is_json and _KEYS_OF_TRACES.search(text):  # They have a `pg_config` too.

@@ -9,7 +9,7 @@ from dbgext.protocol.errors import SeveralRunsError
 
 _DAY_S = 24 * 3600.0
 _LONGEST_GAP_S = _DAY_S  # A log's times have no zone.
-_LONGEST_JOB_S = 14 * _DAY_S  # A job can hang in silence until its time limit.
+LONGEST_JOB_S = 14 * _DAY_S  # A job can hang in silence until its time limit.
 _BY_ITS_OWN_CODE = ("raised", "out_of_memory")
 
 
@@ -53,7 +53,7 @@ def _of_an_earlier_run(account: Account, other: Account) -> str:
 
 def _far_older(account: Account, other: Account) -> str:
     gap = other.span[0] - account.span[1] if account.span and other.span else 0.0
-    longest = _LONGEST_JOB_S if other.judgement.cause == "terminated" else _LONGEST_GAP_S
+    longest = LONGEST_JOB_S if other.judgement.cause == "terminated" else _LONGEST_GAP_S
     return f"{gap / _DAY_S:,.1f} days older than the {other.witness}" if gap > longest else ""
 
 
