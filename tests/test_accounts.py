@@ -93,6 +93,14 @@ STORIES = {
         [account("dumps", "hung", "absent", [1], [3], [0, 2]), account("log", "failed", "raised", [3])],
         ("failed", "raised", [3], [1]),
     ),
+    "the dumps know nothing of the rank that raised": (
+        [account("dumps", "hung", "absent", [1], waiting=[0]), account("log", "failed", "raised", [2])],
+        ("failed", "raised", [2], [1]),
+    ),
+    "a glimpse of a rank that lags": (
+        [WAITING_FOR_2, account("log", "unknown", "absent", [1])],
+        ("hung", "absent", [2], []),
+    ),
     "a waiter is ended before it times out": (
         [account("dumps", "hung", "device", [1], waiting=[0, 2]), account("log", "hung", "absent", [2])],
         ("hung", "device", [1], []),

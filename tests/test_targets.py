@@ -99,7 +99,7 @@ def test_stray_files_and_a_harmless_log_change_nothing(tmp_path):
     assert diagnosed(tmp_path, STRAYS).to_dict() == alone
     assert dbgext.connect(f"{tmp_path}/**").diagnose().to_dict() == alone
     with_log = diagnosed(tmp_path, {"train.log": HARMLESS, "pip.log": "Installed.\n"}).to_dict()
-    assert with_log.pop("notes")[0].startswith("No fault shows in the log")
+    assert with_log.pop("notes")[0].startswith("Also read: the log")
     assert with_log | {"notes": []} == alone
 
 

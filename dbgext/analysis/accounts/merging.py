@@ -39,7 +39,9 @@ def combine(accounts: Sequence[Account]) -> Combined:
         _put_in_the_past(judgement)
     if faulty := [account for account in apart if account.tells_of_fault]:
         judgement.summary += f" This leaves out an earlier fault, in the {faulty[0].witness}."
-    silent = [f"No fault shows in {account.label}." for account in rest if account not in others]
+    silent = [
+        f"Also read: {account.label}. By that alone, {account.clause}." for account in rest if account not in others
+    ]
     # A log's outlook says what it cannot show, and which other jobs' logs were beside it.
     of_logs = [account.judgement.outlook for account in rest if account.witness == "log"]
     notes = [*apart.values(), *doubts_of_age([lead, *rest]), *silent, *filter(None, of_logs)]
@@ -57,7 +59,8 @@ def _starting_from(lead: Account, others: list[Account]) -> Judgement:
         for finding in judgement.findings:
             finding.suspects = []
         judgement.findings[0].suspects = sorted(doubted)
-        judgement.summary += f" By {_names(faulty)} together, {name_ranks(doubted)} may be at fault."
+        telling = [account for account in faulty if account.suspects or account.waiting]
+        judgement.summary += f" By {_names(telling)}, {name_ranks(doubted)} may be at fault."
     return judgement
 
 

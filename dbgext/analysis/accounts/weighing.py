@@ -50,7 +50,9 @@ def contradicts(other: Account, lead: Account) -> bool:
         return False
     if lead.culprits & other.named or other.culprits & lead.named:
         return False
-    if other.culprits:
+    if lead.state == "failed" and other.state != "failed":  # Others may stop short once a rank has died.
+        return bool(other.culprits) and lead.culprits <= other.waiting
+    if other.culprits and other.state != "unknown":  # That is a glimpse, such as NCCL's counts of a job that moves.
         return not _is_only_silent(other, lead)
     return lead.state == "hung" and bool(other.suspects) and lead.culprits <= other.waiting
 
