@@ -65,7 +65,7 @@ def _starting_from(lead: Account, others: list[Account]) -> Judgement:
 
 
 def _absent(rank: int, lead: Account, faulty: list[Account]) -> Judgement:
-    clause = f"the others waited for rank {rank}, the only rank that {_names(faulty)} both leave unaccounted for"
+    clause = f"the others waited for rank {rank}, the only rank that {_names(faulty)} leave unaccounted for"
     finding = Finding(clause, "startup" if lead.judgement.cause == "startup" else "absent", [rank], _quoted(lead))
     finding.remedy = "Read that rank's own output. Under `dbgext run`, its stack would show what it did instead."
     finding.where = _lines(lead, [rank])
