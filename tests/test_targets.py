@@ -27,6 +27,7 @@ from tests.leftovers import (
     unzipped,
     zipped,
 )
+from tests.log_texts import PY_SPY
 from tests.test_traces import trace
 
 RAISED = ("failed", "raised", [2], [])
@@ -65,6 +66,11 @@ def test_other_verbs_say_what_a_log_gives(tmp_path):
     for verb in (job.ranks, job.stacks, job.heatmap, job.profile, job.env, lambda: job.save(tmp_path / "x.zip")):
         with pytest.raises(DbgextError, match="is read as a log, which gives only `diagnose`"):
             verb()
+
+
+def test_py_spys_text_gives_the_stacks_that_dumps_lack(tmp_path):
+    stacks = dbgext.connect(lay_out(tmp_path, dumps() | {"spy.txt": PY_SPY})).stacks().df
+    assert set(stacks["rank"][stacks["function"] == "all_reduce"]) == {0, 2}
 
 
 def test_a_single_dump_is_a_target(tmp_path):

@@ -15,6 +15,7 @@ from dbgext.sources.base import Source
 from dbgext.sources.dumps import DumpSource, last_issue_time
 from dbgext.sources.file_kinds import Kind
 from dbgext.sources.inventory import STDIN, Inventory
+from dbgext.sources.logs.spy_source import SpySource
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.sources.snapshot_file import MANIFEST
 
@@ -73,12 +74,16 @@ class FileSource:
             replies.failures[best.name] = Failure(Code.NO_RECORD, f"This is from {best.name}, and the dumps are later.")
         return replies
 
-    def _best_for(self, query: Query[Reply]) -> SnapshotSource | DumpSource:
+    def _best_for(self, query: Query[Reply]) -> Source:
         if self.dumps and query.name == handlers.PROFILE.name and self.files[Kind.TRACE]:
             return self.dumps
         dumps_have_it = handlers.look_params(query) is not None and query.name != handlers.STACKS.name
         if self.snapshot and (not dumps_have_it or self.is_snapshot_latest):
             return self.snapshot
+        # A pipe is kept for `diagnose`, since it can be read only once.
+        may_spy = query.name == handlers.STACKS.name and not self.files[Kind.STACKS] and not self.files.is_stream
+        if may_spy and (of_py_spy := SpySource(self.name, self.logs)):
+            return of_py_spy
         if self.dumps:
             return self.dumps
         name = "Standard input" if self.name == STDIN else self.name
