@@ -9,8 +9,6 @@ from dbgext.analysis.explain.findings import Finding
 from dbgext.analysis.verdict import judge
 from dbgext.gathering import diagnosis
 from dbgext.gathering.asking import Asker
-from dbgext.gathering.log_account import read_logs
-from dbgext.gathering.logs import NotALogError
 from dbgext.gathering.traces import record
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption, SeveralRunsError
@@ -26,6 +24,10 @@ from dbgext.sources.snapshot import SnapshotSource
 from dbgext.tables.groups import DEFAULT_DESC
 from dbgext.tables.look import Look
 from dbgext.tables.ranks import lacking
+
+
+class _OnlyStrayError(DbgextError):
+    """Nothing is wrong with the files, but they are not a job's."""
 
 
 class FileDiagnosis:
@@ -89,7 +91,15 @@ class FileDiagnosis:
         return account, lacking(replies, world_size=len(look.rank))
 
     def _judge_logs(self) -> tuple[Account, Failures]:
-        heard = read_logs(self._source, next((account.span[1] for account in self._accounts if account.span), None))
+        # Only now: the log reader would add a twentieth to the start of every command.
+        from dbgext.gathering.log_account import read_logs
+        from dbgext.gathering.logs import NotALogError
+
+        near = next((account.span[1] for account in self._accounts if account.span), None)
+        try:
+            heard = read_logs(self._source, near)
+        except NotALogError as error:
+            raise _OnlyStrayError(str(error)) from None
         if self._ranks is not None:
             self._notes.append("A log is judged whole, whatever --ranks says.")
         return heard
@@ -111,13 +121,13 @@ class FileDiagnosis:
             for subject, failure in self._accounts[account].items():
                 failures.setdefault(subject, failure)
         for witness, error in self._errors.items():
-            if not isinstance(error, NotALogError):
+            if not isinstance(error, _OnlyStrayError):
                 failures[witness] = Failure(Code.UNREADABLE, self._source.files.shown(error))
         return failures
 
     def _no_account(self) -> DbgextError:
         """Damage says more than a text file that is no log."""
-        errors = sorted(self._errors.values(), key=lambda error: isinstance(error, NotALogError))
+        errors = sorted(self._errors.values(), key=lambda error: isinstance(error, _OnlyStrayError))
         reason = next(iter(self._source.failures.values()), errors[0])
         return DbgextError(self._source.files.shown(reason))
 
