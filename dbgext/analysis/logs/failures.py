@@ -1,0 +1,39 @@
+"""A job that died of one of its ranks: which failed first, and which only followed."""
+
+import signal
+
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
+from dbgext.analysis.logs import deaths, raised
+from dbgext.analysis.logs.facts import Earliest, Facts, ranks_of
+from dbgext.analysis.logs.words import Quoter, grouped, likeness, who
+from dbgext.tables.logs.events import Counts, Frozen, Standing
+
+
+def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
+    """What ended ranks of their own, unless the job had hung before."""
+    frozen = [each.at for each in facts.all(Frozen)]
+    waited = Earliest(frozen + [each.at for each in facts.of_kind("timeout", "mismatch")])
+    told_of_a_timeout = Earliest(each.at for each in facts.all(Counts) if not each.is_of_own_work)
+    explained = set(ranks_of(each for each in facts.troubles if each.standing == Standing.FATAL or each.kind != "own"))
+    unexplained = [
+        death
+        for death in facts.deaths
+        if death.rank not in explained and not waited.precedes(death.at) and not told_of_a_timeout.precedes(death.at)
+    ]
+    killed = deaths.killed_of_their_own(unexplained, facts)
+    errors = [each for each in facts.of_kind("own", "out_of_memory") if not waited.precedes(each.at)]
+    kinds = grouped(raised.fatal_errors(errors, unexplained, bool(killed), facts), likeness)
+    if kinds:  # A process can crash as it goes down after a peer. Nothing in it raises SIGKILL.
+        killed = [death for death in killed if death.code == -signal.SIGKILL and not death.is_late]
+
+    findings = [raised.explain_raised(kind, len(kinds) == 1, facts, quoter) for kind in kinds[:MOST_EXAMPLES]]
+    if rest := [each for kind in kinds[MOST_EXAMPLES:] for each in kind]:
+        summary = f"{who(rest)} raised {len(kinds) - MOST_EXAMPLES:,} other errors"
+        findings.append(Finding(summary, "raised", ranks_of(rest), quoter.alike([each.at for each in rest])))
+    findings += [deaths.explain_killed(alike, facts, quoter) for alike in grouped(killed, lambda death: death.code)]
+    if not findings and (exited := deaths.exited_of_their_own(unexplained, facts)):
+        findings = [deaths.explain_exited(exited, facts, quoter)]
+    for first in findings[:1]:
+        first.evidence += quoter.troubles(facts.of_kind("lost_peer"), "then lost a peer")
+        first.evidence += quoter.troubles(facts.of_kind("timeout"), "then timed out")
+    return findings
