@@ -6,6 +6,7 @@ The methods of ProcessGroup and Work are wrapped. Wrapping `dist.all_reduce` and
 
 import contextlib
 import functools
+import sys
 import threading
 import time
 import weakref
@@ -13,11 +14,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from dbgext.agent import patching, splits, torch_api
 from dbgext.protocol.messages.communication import AgentAccount, Transfer
+from dbgext.protocol.messages.stacks import StackFrame
+from dbgext.protocol.places import Owner, owner_of
 
 Method = Callable[..., Any]
 _RING = 2000
@@ -26,7 +29,7 @@ _RING = 2000
 class _Transfer:
     """A send or receive on gloo. It holds neither the tensor nor the handle, so it keeps nothing alive."""
 
-    __slots__ = ("created", "dtype", "finished", "handle", "key", "ordinal", "shape", "tag", "waited", "waiter")
+    __slots__ = ("created", "dtype", "finished", "handle", "key", "ordinal", "shape", "site", "tag", "waited", "waiter")
     key: tuple[str, str, int | None]  # Group, op, and the peer's rank in the group.
     tag: int
     ordinal: int
@@ -37,6 +40,7 @@ class _Transfer:
     waiter: int | None
     finished: float | None
     handle: object
+    site: StackFrame | None
 
 
 @dataclass(slots=True)
@@ -112,7 +116,7 @@ def _transferring(original: Method, name: str) -> Method:
                 transfer.key = key
                 transfer.ordinal = _counts[key] = _counts.get(key, 0) + 1
                 transfer.tag, transfer.shape, transfer.dtype = numbers[-1], tensors[0].shape, tensors[0].dtype
-                transfer.created = time.time()
+                transfer.created, transfer.site = time.time(), _users_line() if op == "send" else None
                 transfer.waited = transfer.waiter = transfer.finished = None
                 handle_id, forget = id(work), _pending.pop
                 transfer.handle = weakref.ref(work, lambda _: forget(handle_id, None))
@@ -122,6 +126,16 @@ def _transferring(original: Method, name: str) -> Method:
         return work
 
     return wrapper
+
+
+def _users_line() -> StackFrame | None:
+    """A send ends before its receiver finds that it is too large. By then no stack shows its line."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and owner_of(frame.f_code.co_filename) >= Owner.RUNTIME:
+        frame = frame.f_back
+    return (
+        {"function": frame.f_code.co_name, "file": frame.f_code.co_filename, "line": frame.f_lineno} if frame else None
+    )
 
 
 def _waiting(original: Method) -> Method:
@@ -219,6 +233,7 @@ def _describe(transfer: _Transfer) -> Transfer:
         "waited": transfer.waited,
         "waiter": transfer.waiter,
         "finished": transfer.finished,
+        "site": transfer.site if transfer.finished else None,
     }
 
 

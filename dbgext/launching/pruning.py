@@ -1,11 +1,13 @@
 """Forgetting the jobs that ended long ago."""
 
 import contextlib
+import math
+import shutil
 import time
 
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.registry import KEEP_ENDED_S, Process, Registry
+from dbgext.protocol.registry import BOXES, DUMPS, KEEP_ENDED_S, Process, Registry
 from dbgext.protocol.secret import load_secret, token_copies
 from dbgext.protocol.survivors import ping_launches
 
@@ -22,7 +24,9 @@ def prune(registry: Registry) -> None:
     doubtful: dict[str, list[Process]] = {}
     for job in registry.names():
         with contextlib.suppress(OSError, DbgextError):
-            if (age := registry.untouched_for(job)) > KEEP_ENDED_S:
+            if (age := registry.untouched_for(job)) <= KEEP_ENDED_S:
+                _prune_earlier_runs(registry, job)
+            else:
                 alive = [process for process in registry.processes(job) if process.may_be_alive()]
                 if not alive:
                     registry.forget(job)
@@ -40,6 +44,20 @@ def prune(registry: Registry) -> None:
         for job, some in doubtful.items():
             if may_run.isdisjoint(process.launch for process in some):
                 registry.forget(job)
+
+
+def _prune_earlier_runs(registry: Registry, job: str) -> None:
+    """A name that is used again is never forgotten, but what its earlier runs left is."""
+    folder = registry.folder_of(job)
+    left = [*folder.glob(f"{BOXES}/*"), *folder.glob(f"{DUMPS}-*")]
+    old = [each for each in left if time.time() - each.stat().st_mtime > KEEP_ENDED_S]
+    # A job that has run for a week still needs the folder of its dumps.
+    began = (
+        min((each.started for each in registry.processes(job) if each.may_be_alive()), default=math.inf) if old else 0
+    )
+    for each in old:
+        if each.stat().st_mtime < began:
+            shutil.rmtree(each)
 
 
 def _must_be_kept(process: Process, age: float) -> bool:

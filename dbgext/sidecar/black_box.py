@@ -12,7 +12,8 @@ from dbgext.protocol.messages.channel import Farewell, Frame, SidecarSetup
 from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.messages.looks import Crash, Ending
 from dbgext.protocol.registry import Registry
-from dbgext.sidecar import crashes, process_state
+from dbgext.sidecar import process_state
+from dbgext.sidecar.crashes import CrashWatch
 from dbgext.sidecar.last_look import LastLook
 from dbgext.sidecar.obituary import Obituary
 from dbgext.sidecar.peers import Peers
@@ -32,7 +33,8 @@ _LINGERING_S = 10.0
 class BlackBox:
     def __init__(self, rank: Rank, last: LastLook, peers: Peers, registry: Registry, setup: SidecarSetup) -> None:
         self._rank, self._last, self._peers, self._registry = rank, last, peers, registry
-        self._crashes, self._is_first_on_host = setup["handed"]["crashes"], setup["local_rank"] == 0
+        self._is_first_on_host = setup["local_rank"] == 0
+        self._crashes = CrashWatch(setup["handed"]["crashes"], self._on_crash)
         self._obituary = Obituary(rank.process, registry, setup["handed"].get("stderr"))
         self.has_warned = not self._is_first_on_host  # The ranks of a host share their disk.
         self._ending: Ending = {}
@@ -45,7 +47,7 @@ class BlackBox:
     def start(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: _in_background(self._on_sigterm))
         _in_background(self._follow)
-        _in_background(lambda: crashes.watch(self._crashes, self._on_crash))
+        self._crashes.start()
 
     def on_event(self, frame: Frame, blob: bytes) -> None:
         """On the thread that reads the agent's replies, so it asks and writes nothing."""
@@ -67,6 +69,7 @@ class BlackBox:
 
     def close(self, status: int | None, ended: float) -> None:
         """Once the rank has gone."""
+        self._crashes.finish()
         self._ending |= {"time": ended, "status": status}
         if process_state.oom_kills() > self._oom_kills[0]:
             self._ending["oom_kill"] = True

@@ -254,7 +254,8 @@ class Rank:
 
     def with_source_lines(self, result: Communication) -> Communication:
         stacks = (stack for recorded in result["recorders"] for stack in recorded["stacks"])
-        add_source_lines((frame for stack in stacks for frame in stack), self.process.pid)
+        sites = filter(None, (transfer.get("site") for transfer in result.get("transfers", [])))
+        add_source_lines([*sites, *(frame for stack in stacks for frame in stack)], self.process.pid)
         return result
 
     def clean_up(self) -> None:

@@ -142,6 +142,7 @@ def _check_communication(communication: Communication) -> None:
     check_seconds([communication.get("time"), *(start for *_, start, _ in communication.get("marks", []))])
     for transfer in communication.get("transfers", []):
         recorder.check_range([transfer["tag"], transfer["ordinal"], transfer["waiter"] or 0, *transfer["shape"]])
+        _check_frames([site] if (site := transfer.get("site")) else [])
         check_seconds([transfer["created"], transfer["waited"], transfer["finished"]])
     for recorded in communication["recorders"]:
         _check_recorded(recorded)

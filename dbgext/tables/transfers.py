@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from dbgext.protocol.messages.communication import Communication, Recorded, Transfer
+from dbgext.protocol.places import Frame
+from dbgext.protocol.text import encodable
 from dbgext.tables.arrays import Bools
 from dbgext.tables.backends import HOST_BACKEND
 from dbgext.tables.calls import elements
@@ -25,7 +27,10 @@ def on_host(
     calls: dict[tuple[object, ...], int] = {}
     rows = []
     for transfer in communication.get("transfers", []):
+        site = transfer.get("site")
+        stack = (Frame(site["function"], encodable(site["file"]), site["line"], site.get("code", "")),) if site else ()
         key = (
+            stack,
             transfer["group"],
             transfer["op"],
             transfer["peer"],
@@ -35,7 +40,9 @@ def on_host(
         )
         if key not in calls:
             timeout = communication.get("timeouts", {}).get(transfer["group"], math.nan)
-            calls[key] = add_call(_host_call(transfer, groups[transfer["group"], HOST_BACKEND], timeout))
+            calls[key] = add_call(
+                _host_call(transfer, groups[transfer["group"], HOST_BACKEND], timeout)._replace(stack=stack)
+            )
         rows.append(
             Issued(
                 rank,

@@ -100,9 +100,7 @@ class Initialisation(TypedDict, total=False):
     backend: str
 
 
-class Transfer(TypedDict):
-    """A send or receive on gloo, which no recorder has."""
-
+class _Transfer(TypedDict):
     group: str
     op: str
     peer: int | None
@@ -114,6 +112,12 @@ class Transfer(TypedDict):
     waited: float | None
     waiter: int | None
     finished: float | None
+
+
+class Transfer(_Transfer, total=False):
+    """A send or receive on gloo, which no recorder has."""
+
+    site: StackFrame | None  # Of a send that has finished.
 
 
 class AgentAccount(TypedDict, total=False):
