@@ -1,5 +1,7 @@
 """One verdict from logs, dumps, traces and snapshots together."""
 
+import os
+
 import pytest
 
 from dbgext import DbgextError
@@ -18,6 +20,7 @@ from tests.leftovers import (
     diagnosed,
     dumps,
     gist,
+    lay_out,
     raised,
     timed_out,
 )
@@ -28,7 +31,8 @@ def account(witness, state, cause=None, culprits=(), suspects=(), waiting=(), at
     finding = Finding(f"the {witness} say so", cause, list(culprits), suspects=list(suspects))
     arrows = [Arrow(tuple(waiting), (*culprits, *suspects), "all_reduce", 0)] if waiting else []
     judgement = Judgement(state, f"{state.upper()}: {finding.summary}.", [finding], arrows)
-    return Account(witness, judgement, (witness,), size or 0, size, None if at is None else (at, at))
+    span = None if at is None else (at, at)
+    return Account(witness, judgement, (witness,), size or 0, size, span, is_of_running_job=witness == "snapshot")
 
 
 WAITING_FOR_2 = account("dumps", "hung", "absent", [2], waiting=[0, 1, 3], at=100)
@@ -88,6 +92,14 @@ STORIES = {
     "a rank that stopped short beside one that raised": (
         [account("dumps", "hung", "absent", [1], [3], [0, 2]), account("log", "failed", "raised", [3])],
         ("failed", "raised", [3], [1]),
+    ),
+    "the dumps know nothing of the rank that raised": (
+        [account("dumps", "hung", "absent", [1], waiting=[0]), account("log", "failed", "raised", [2])],
+        ("failed", "raised", [2], [1]),
+    ),
+    "a glimpse of a rank that lags": (
+        [WAITING_FOR_2, account("log", "unknown", "absent", [1])],
+        ("hung", "absent", [2], []),
     ),
     "a waiter is ended before it times out": (
         [account("dumps", "hung", "device", [1], waiting=[0, 2]), account("log", "hung", "absent", [2])],
@@ -156,11 +168,14 @@ def test_files_that_contradict_each_other_accuse_nobody(tmp_path):
     )
 
 
-def test_dumps_that_an_earlier_run_left_do_not_count(tmp_path):
-    verdict = diagnosed(tmp_path, dumps() | {"job.log": raised(1, at=DUMPED_AT + 5 * DAY)})
+@pytest.mark.parametrize("days", [5, 300])
+def test_dumps_that_an_earlier_run_left_do_not_count(days, tmp_path):
+    ended = DUMPED_AT + days * DAY
+    os.utime(lay_out(tmp_path, {"job.log": raised(1, at=ended)}) / "job.log", (ended, ended))
+    verdict = diagnosed(tmp_path, dumps())
     assert (gist(verdict), list(verdict.files)) == (("failed", "raised", [1], []), ["log"])
     assert "leaves out an earlier fault, in the dumps" in verdict.summary
-    assert "days older than the log" in verdict.notes[0]
+    assert f"{days}.0 days older than the log" in verdict.notes[0]
 
 
 def test_the_faults_of_jobs_of_two_sizes_are_refused(tmp_path):

@@ -27,6 +27,7 @@ from tests.leftovers import (
     unzipped,
     zipped,
 )
+from tests.log_texts import PY_SPY
 from tests.test_traces import trace
 
 RAISED = ("failed", "raised", [2], [])
@@ -67,6 +68,11 @@ def test_other_verbs_say_what_a_log_gives(tmp_path):
             verb()
 
 
+def test_py_spys_text_gives_the_stacks_that_dumps_lack(tmp_path):
+    stacks = dbgext.connect(lay_out(tmp_path, dumps() | {"spy.txt": PY_SPY})).stacks().df
+    assert set(stacks["rank"][stacks["function"] == "all_reduce"]) == {0, 2}
+
+
 def test_a_single_dump_is_a_target(tmp_path):
     job = dbgext.connect(lay_out(tmp_path, dumps(name="_dump_{}.node0")) / "_dump_1.node0")
     assert set(job.collectives().df["rank"]) == {1}
@@ -88,6 +94,8 @@ STRAYS = {
     "ckpt/model_rank0.pt": zipped({"model/data.pkl": b"\x80\x02"}),
     "ckpt/optimizer_1.pkl": pickle.dumps({"state": {}}),
     "loss.png": b"\x89PNG",
+    "registry/jobs/a/host.jsonl": '{"exit": {"pg_status": {}}}\n{}\n',
+    "registry/jobs/a/boxes/host/0-1.json.gz": gzip.compress(b'{"look": {"pg_status": {}}}'),
     "DONE": b"",
 }
 
@@ -97,7 +105,7 @@ def test_stray_files_and_a_harmless_log_change_nothing(tmp_path):
     assert diagnosed(tmp_path, STRAYS).to_dict() == alone
     assert dbgext.connect(f"{tmp_path}/**").diagnose().to_dict() == alone
     with_log = diagnosed(tmp_path, {"train.log": HARMLESS, "pip.log": "Installed.\n"}).to_dict()
-    assert with_log.pop("notes")[0].startswith("No fault shows in the log")
+    assert with_log.pop("notes")[0].startswith("Also read: the log")
     assert with_log | {"notes": []} == alone
 
 

@@ -9,8 +9,6 @@ from dbgext.analysis.explain.findings import Finding
 from dbgext.analysis.verdict import judge
 from dbgext.gathering import diagnosis
 from dbgext.gathering.asking import Asker
-from dbgext.gathering.log_account import read_logs
-from dbgext.gathering.logs import NotALogError
 from dbgext.gathering.traces import record
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption, SeveralRunsError
@@ -24,7 +22,12 @@ from dbgext.sources.file_kinds import Kind
 from dbgext.sources.files import FileSource
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.tables.groups import DEFAULT_DESC
+from dbgext.tables.look import Look
 from dbgext.tables.ranks import lacking
+
+
+class _OnlyStrayError(DbgextError):
+    """Nothing is wrong with the files, but they are not a job's."""
 
 
 class FileDiagnosis:
@@ -73,22 +76,30 @@ class FileDiagnosis:
         evidence, replies = diagnosis.gather(Asker(source, self._timeout), self._ranks)
         look, self._is_interrupted = evidence.look, replies.interrupted
         judgement = diagnosis.as_far_as_seen(judge(evidence), replies.interrupted)
-        is_of_live_job = isinstance(source, SnapshotSource) and source.is_live
-        moment = source.time if isinstance(source, SnapshotSource) and is_of_live_job else last_issue_time(replies)
-        is_size_known = is_of_live_job or any(g.members_known and g.desc == DEFAULT_DESC for g in look.group.values())
-        paths = (answer.body["status"].get("path", "") for answer in sorted(replies.answers, key=lambda a: a.rank))
+        # gloo's dumps do not say how large the job is.
+        is_size_known = look.is_live or any(g.members_known and g.desc == DEFAULT_DESC for g in look.group.values())
+        moment = _latest_time(evidence.ended or look) or last_issue_time(replies)
         account = Account(
             witness,
             judgement,
-            files=(source.name,) if witness == "snapshot" else tuple(filter(None, paths)),
+            files=(source.name,) if witness == "snapshot" else tuple(look.ranks["path"].dropna()),
             fewest_ranks=len(look.rank),
             world_size=len(look.rank) if is_size_known else None,
             span=(moment, moment) if moment else None,
+            is_of_running_job=look.is_live and not evidence.ended,
         )
         return account, lacking(replies, world_size=len(look.rank))
 
     def _judge_logs(self) -> tuple[Account, Failures]:
-        heard = read_logs(self._source, next((account.span[1] for account in self._accounts if account.span), None))
+        # Only now: the log reader would add a twentieth to the start of every command.
+        from dbgext.gathering.log_account import read_logs
+        from dbgext.gathering.logs import NotALogError
+
+        near = next((account.span[1] for account in self._accounts if account.span), None)
+        try:
+            heard = read_logs(self._source, near)
+        except NotALogError as error:
+            raise _OnlyStrayError(str(error)) from None
         if self._ranks is not None:
             self._notes.append("A log is judged whole, whatever --ranks says.")
         return heard
@@ -110,12 +121,18 @@ class FileDiagnosis:
             for subject, failure in self._accounts[account].items():
                 failures.setdefault(subject, failure)
         for witness, error in self._errors.items():
-            if not isinstance(error, NotALogError):
+            if not isinstance(error, _OnlyStrayError):
                 failures[witness] = Failure(Code.UNREADABLE, self._source.files.shown(error))
         return failures
 
     def _no_account(self) -> DbgextError:
         """Damage says more than a text file that is no log."""
-        errors = sorted(self._errors.values(), key=lambda error: isinstance(error, NotALogError))
+        errors = sorted(self._errors.values(), key=lambda error: isinstance(error, _OnlyStrayError))
         reason = next(iter(self._source.failures.values()), errors[0])
         return DbgextError(self._source.files.shown(reason))
+
+
+def _latest_time(look: Look) -> float:
+    """On the ranks' own clocks, or 0. A snapshot of a job that has ended may be saved days later."""
+    exits = look.ranks["exit_time"].dropna()
+    return float(max(exits if len(exits) == len(look.rank) else look.ranks["time"].dropna(), default=0.0))

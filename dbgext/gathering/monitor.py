@@ -8,7 +8,9 @@ from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.pulse import Beat, Pulse
 from dbgext.protocol.errors import DbgextError, Interruption
+from dbgext.protocol.text import one_line
 from dbgext.results.verdict import Verdict
+from dbgext.views.markup import without_backticks
 
 _SHORTEST_POLL_S = 0.5
 _LONGEST_POLL_S = 4.0
@@ -67,7 +69,16 @@ class Monitor:
     def summary(self) -> str:
         if self.phase == "lost":
             return f"LOST: {self.problem}"
-        return self.verdict.summary if self.verdict else "Looking at the job…"
+        if not self.verdict:
+            return "Looking at the job…"
+        return f"ENDED. {self.verdict.summary}" if self.phase == "ended" else self.verdict.summary
+
+    @property
+    def outcome(self) -> dict[str, str]:
+        """The `state` and `summary` of the verdict on a job that has ended, as plain text. Until then it is empty."""
+        if not self.verdict or self.phase != "ended":
+            return {}
+        return {"state": self.verdict.state, "summary": one_line(without_backticks(self.summary), 600)}
 
     @property
     def timeout(self) -> float:
@@ -133,7 +144,8 @@ class Monitor:
         if self.stall and _is_over(self.stall, verdict, beats):
             self.stall = None
         # The sidecars' idle times lag, so a stall that is seen early gets its witnesses at a later look.
-        if verdict.state == "hung" and not (self.stall and self.stall.waiting):
+        has_ended = all(beat.state == "exited" for beat in beats.values())
+        if verdict.state == "hung" and not has_ended and not (self.stall and self.stall.waiting):
             waiters = [arrow.waiters[0] for arrow in verdict.judgement.arrows[:_WITNESSES]]
             self._judged = self._pulse.take(waiters)
             seen = _stall(self.clock, verdict, self._judged, waiters)

@@ -35,11 +35,13 @@ def combine(accounts: Sequence[Account]) -> Combined:
             _add_pace(judgement, other)
         elif not rivals:
             _add_fault(judgement, other)
-    if lead.witness == "snapshot" and any(other.state in ("hung", "failed") for other in others):
+    if lead.is_of_running_job and any(other.state in ("hung", "failed") for other in others):
         _put_in_the_past(judgement)
     if faulty := [account for account in apart if account.tells_of_fault]:
         judgement.summary += f" This leaves out an earlier fault, in the {faulty[0].witness}."
-    silent = [f"No fault shows in {account.label}." for account in rest if account not in others]
+    silent = [
+        f"Also read: {account.label}. By that alone, {account.clause}." for account in rest if account not in others
+    ]
     # A log's outlook says what it cannot show, and which other jobs' logs were beside it.
     of_logs = [account.judgement.outlook for account in rest if account.witness == "log"]
     notes = [*apart.values(), *doubts_of_age([lead, *rest]), *silent, *filter(None, of_logs)]
@@ -57,12 +59,13 @@ def _starting_from(lead: Account, others: list[Account]) -> Judgement:
         for finding in judgement.findings:
             finding.suspects = []
         judgement.findings[0].suspects = sorted(doubted)
-        judgement.summary += f" By {_names(faulty)} together, {name_ranks(doubted)} may be at fault."
+        telling = [account for account in faulty if account.suspects or account.waiting]
+        judgement.summary += f" By {_names(telling)}, {name_ranks(doubted)} may be at fault."
     return judgement
 
 
 def _absent(rank: int, lead: Account, faulty: list[Account]) -> Judgement:
-    clause = f"the others waited for rank {rank}, the only rank that {_names(faulty)} both leave unaccounted for"
+    clause = f"the others waited for rank {rank}, the only rank that {_names(faulty)} leave unaccounted for"
     finding = Finding(clause, "startup" if lead.judgement.cause == "startup" else "absent", [rank], _quoted(lead))
     finding.remedy = "Read that rank's own output. Under `dbgext run`, its stack would show what it did instead."
     finding.where = _lines(lead, [rank])

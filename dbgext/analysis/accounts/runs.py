@@ -9,7 +9,7 @@ from dbgext.protocol.errors import SeveralRunsError
 
 _DAY_S = 24 * 3600.0
 _LONGEST_GAP_S = _DAY_S  # A log's times have no zone.
-_LONGEST_JOB_S = 14 * _DAY_S  # A job can hang in silence until its time limit.
+LONGEST_JOB_S = 14 * _DAY_S  # A job can hang in silence until its time limit.
 _BY_ITS_OWN_CODE = ("raised", "out_of_memory")
 
 
@@ -53,7 +53,7 @@ def _of_an_earlier_run(account: Account, other: Account) -> str:
 
 def _far_older(account: Account, other: Account) -> str:
     gap = other.span[0] - account.span[1] if account.span and other.span else 0.0
-    longest = _LONGEST_JOB_S if other.judgement.cause == "terminated" else _LONGEST_GAP_S
+    longest = LONGEST_JOB_S if other.judgement.cause == "terminated" else _LONGEST_GAP_S
     return f"{gap / _DAY_S:,.1f} days older than the {other.witness}" if gap > longest else ""
 
 
@@ -68,7 +68,7 @@ def doubts_of_age(accounts: Sequence[Account]) -> list[str]:
 
 def _outdated(account: Account, other: Account) -> str:
     """A snapshot shows a moment, and what looked like a hang may have been a long pause."""
-    if account.witness != "snapshot" or not account.tells_of_fault or account.named & other.named:
+    if not account.is_of_running_job or not account.tells_of_fault or account.named & other.named:
         return ""
     is_later = account.span and other.span and other.span[1] > account.span[1]
     return f"since the job went on after it ({account.clause})" if is_later and _shows_progress(other) else ""
