@@ -33,6 +33,7 @@ ABORT = (
     "terminate called after throwing an instance of 'c10::Error'\n  what():  CUDA error: unspecified launch failure\n"
 )
 DEEPSPEED_DONE = "[INFO] [launch.py:347:main] Process {} exits successfully.\n"
+DEEPSPEED_EXIT = "[ERROR] [launch.py:321:sigkill_handler] ['python', '--local_rank=1'] exits with return code = {}\n"
 IN_CHECKPOINT = (
     "torch.distributed.checkpoint.api.CheckpointException: CheckpointException ranks:dict_keys([2])\n"
     'Traceback (most recent call last): (RANK 2)\n  File "/w/save.py", line 3, in write\nOSError: disk full'
@@ -163,6 +164,14 @@ RULES = {
     "ranks in a group, with no tag": (
         OLD_TIMEOUT.format(0, 1800001) + OLD_TIMEOUT.format(0, 1800002) + torchrun({1: -6, 3: -6}),
         answer("hung", "absent", suspects=[0, 2]),
+    ),
+    "DeepSpeed's exit of a victim": (
+        traceback(LOST_PEER, 1) + DEEPSPEED_EXIT.format(1),
+        answer("failed", suspects=[0]),
+    ),
+    "DeepSpeed's kill of one whom it does not name": (
+        traceback(LOST_PEER, 1) + DEEPSPEED_EXIT.format(-9),
+        answer("failed", "killed", suspects=[0]),
     ),
     # Whom the others waited for.
     "one silent rank, with no tags": (
@@ -323,3 +332,14 @@ def test_of_torchruns_attempts_the_last_is_judged(verdict_on):
 def test_a_syntax_error_is_at_its_own_line(verdict_on):
     verdict = verdict_on(traceback('  File "/w/model.py", line 7\nSyntaxError: invalid syntax') + torchrun({0: 1}))
     assert verdict.summary == "FAILED: rank 0 raised SyntaxError: invalid syntax (model.py:7)."
+
+
+def test_ctrl_c_shows_where_the_ranks_stood(verdict_on):
+    stacks = "".join(traceback("KeyboardInterrupt", rank, line=13 if rank == 1 else 14) for rank in range(3))
+    verdict = verdict_on("Received Signals.SIGINT death signal, shutting down workers\n" + stacks)
+    assert (verdict.cause, verdict.culprits) == ("terminated", [])
+    assert [(each["rank"], each["line"]) for each in verdict.where] == [(1, 13), (0, 14)]
+
+
+def test_a_failure_with_no_summary_may_have_been_restarted(verdict_on):
+    assert "or torchrun restarted the job" in str(verdict_on(traceback(rank=0) + failure({0: 1}) + steps(3)))

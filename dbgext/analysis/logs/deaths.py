@@ -74,6 +74,8 @@ def explain_killed(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding
         RELAUNCH,
         [place(rank, frame) for rank, stack in stacks.items() if (frame := own_frame(stack))],
     )
+    if not ranks and (victims := ranks_of(facts.of_kind("lost_peer"))):
+        finding.suspects = sorted(facts.ranks.difference(victims))
     pids = {None, *(death.who.pid for death in deaths)}
     kills = [each for each in facts.all(MemoryKill) if each.pid in pids]
     if kills and code in (-signal.SIGKILL, None):

@@ -5,7 +5,7 @@ import signal
 from dbgext.analysis.explain.findings import Finding
 from dbgext.analysis.logs.facts import Facts, ranks_of
 from dbgext.analysis.logs.last_words import REACH
-from dbgext.analysis.logs.words import RELAUNCH, Quoter, error_words, places, who
+from dbgext.analysis.logs.words import RELAUNCH, Quoter, error_words, grouped, likeness, places, who
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import Error, Finish
 
@@ -31,7 +31,11 @@ def ended_from_outside(facts: Facts, quoter: Quoter) -> Finding | None:
         return None
     summary = f"{how}. The log shows no rank at fault"
     evidence = quoter.alike(quotes) + quoter.last_output(facts, quotes[0])
-    return Finding(summary, "terminated", [], evidence, _AFTER_TERMINATION, RELAUNCH)
+    # Whoever interrupts a job that hangs gets each rank's stack.
+    stood = [each for each in interrupted if each.frame]
+    evidence += quoter.troubles(stood, "stood")
+    where = places(alike[0] for alike in sorted(grouped(stood, likeness), key=len))
+    return Finding(summary, "terminated", [], list(dict.fromkeys(evidence)), _AFTER_TERMINATION, RELAUNCH, where)
 
 
 def lost_peer(facts: Facts, quoter: Quoter) -> Finding | None:

@@ -50,6 +50,11 @@ class Trouble:
     group: str = ""  # Of that timeout.
 
     @property
+    def is_certain(self) -> bool:
+        """A program may catch its own errors and go on, but hardly those of its group."""
+        return self.standing == Standing.FATAL or self.kind not in OWN_KINDS
+
+    @property
     def frame(self) -> Frame | None:
         return _own_frame_of_many(self.stack)
 
@@ -101,7 +106,7 @@ class Facts:
         self.launcher_troubles = [self._trouble(error) for error in errors if is_a_launchers(error.stack)]
         raised = [self._trouble(error) for error in errors if not is_a_launchers(error.stack)]
         troubles = self._first_of_each_rank(self._timeouts(), raised)
-        self.troubles = [trouble for trouble in troubles if not terminated.precedes(trouble.at)]
+        self.troubles = [each for each in troubles if each.kind == "outside" or not terminated.precedes(each.at)]
 
     def all(self, kind: type[Told]) -> list[Told]:
         return cast(list[Told], self._by_type[kind])
@@ -180,7 +185,7 @@ def _position(trouble: Trouble) -> tuple[str, int]:
 
 def _first_of(troubles: list[Trouble], dumped: Stack) -> Trouble:
     """Of one rank. If it may have survived them all, the last. C++ has no stack, but Python may raise the same."""
-    certain = [each for each in troubles if each.standing == Standing.FATAL or each.kind not in OWN_KINDS]
+    certain = [each for each in troubles if each.is_certain]
     first = min(certain, key=_position) if certain else max(troubles, key=lambda each: (each.standing, each.at.order))
     kinds = ("timeout", "lost_peer") if first.timeout else (first.kind,)
     stack = first.stack or dumped or next((each.stack for each in certain if each.kind in kinds and each.stack), ())

@@ -4,25 +4,16 @@ import signal
 
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
 from dbgext.analysis.logs import deaths, raised
-from dbgext.analysis.logs.facts import OWN_KINDS, Earliest, Facts, ranks_of
+from dbgext.analysis.logs.facts import OWN_KINDS, Death, Earliest, Facts, ranks_of
 from dbgext.analysis.logs.words import Quoter, grouped, likeness, who
-from dbgext.tables.logs.events import Counts, Frozen, Standing
+from dbgext.tables.logs.events import Counts, Frozen
 
 
 def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
     """What ended ranks of their own, unless the job had hung before."""
     frozen = [each.at for each in facts.all(Frozen)]
     waited = Earliest(frozen + [each.at for each in facts.of_kind("timeout", "mismatch")])
-    told_of_a_timeout = Earliest(each.at for each in facts.all(Counts) if not each.is_of_own_work)
-    explained = set(
-        ranks_of(each for each in facts.troubles if each.standing == Standing.FATAL or each.kind not in OWN_KINDS)
-    )
-    unexplained = [
-        death
-        for death in facts.deaths
-        if death.rank not in explained and not waited.precedes(death.at)
-        if not (death.code == -signal.SIGABRT and told_of_a_timeout.precedes(death.at))
-    ]
+    unexplained = [death for death in _without_an_error(facts) if not waited.precedes(death.at)]
     killed = deaths.killed_of_their_own(unexplained, facts)
     errors = [each for each in facts.of_kind(*OWN_KINDS) if not waited.precedes(each.at)]
     kinds = grouped(raised.fatal_errors(errors, unexplained, bool(killed), facts), likeness)
@@ -40,3 +31,19 @@ def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
         first.evidence += quoter.troubles(facts.of_kind("lost_peer"), "then lost a peer")
         first.evidence += quoter.troubles(facts.of_kind("timeout"), "then timed out")
     return findings
+
+
+def _without_an_error(facts: Facts) -> list[Death]:
+    """An error ends its process with a status or an abort, and so does the news of another rank's timeout."""
+    explained = set(ranks_of(each for each in facts.troubles if each.is_certain))
+    told_of_a_timeout = Earliest(each.at for each in facts.all(Counts) if not each.is_of_own_work)
+
+    def is_explained(death: Death) -> bool:
+        is_abort = death.code == -signal.SIGABRT
+        if is_abort and told_of_a_timeout.precedes(death.at):
+            return True
+        if death.rank is None:  # DeepSpeed does not say which.
+            return bool(explained) and (is_abort or not death.is_by_signal)
+        return death.rank in explained
+
+    return [death for death in facts.deaths if not is_explained(death)]

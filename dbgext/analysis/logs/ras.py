@@ -30,9 +30,9 @@ def lagging_members(report: Report, identities: Identities, quoter: Quoter) -> F
         state = f"NCCL's RAS reports {subject} as {trouble}"
     else:
         has = verb(named or [pid], "has", "have")
-        state = f"{subject} {has} launched {launched:,} collectives, and others {_most_launched(communicator):,}"
-        state += ". If that lasts, the job hangs"
-    is_proven = len(odd) == 1
+        most = _most_launched(communicator)
+        state = f"{subject} {has} launched {launched:,} collectives, and others {most:,}. If that lasts, the job hangs"
+    is_proven = len(odd) == 1 and trouble != "failed"  # A communicator also fails on the ranks that lose a peer.
     return Finding(
         state,
         "unreachable" if trouble in ("dead", "unresponsive") else None if trouble else "absent",

@@ -20,7 +20,7 @@ from dbgext.tables.logs.events import (
     minutes_of,
 )
 
-_WENT_ON = 30  # Lines after torchrun's word of a failure, with no summary, which show that it started over.
+_WENT_ON = 30  # Lines after torchrun's word of a failure, with no other, which show that it started over.
 _MINUTES_TO_DIE = 10  # Of a job that is ended from outside.
 _MINUTES_BETWEEN_NODES = 180  # The others may wait for a dead node as long as their timeout.
 
@@ -125,7 +125,9 @@ def _restarts(events: list[Event], log: Log) -> Iterator[int]:
     has_given_up = summaries or any(isinstance(event, GiveUp) for event in events)
     for by_worker in by_launcher.values():
         *earlier, last = sorted(by_worker.values())
-        went_on = not has_given_up and any(end.line - events[last].at.line > _WENT_ON for end in log.last_lines)
+        ends = (event.at for event in events[last + 1 :] if isinstance(event, Error | Exit | Termination))
+        next_line = next(ends, log.last_lines[-1] if log.last_lines else events[last].at).line
+        went_on = not has_given_up and next_line - events[last].at.line > _WENT_ON
         yield from (index + 1 for index in ([last] if went_on else earlier))
 
 

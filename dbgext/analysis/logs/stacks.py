@@ -65,9 +65,7 @@ def odd_stacks(reports: list[Report], identities: Identities, quoter: Quoter) ->
             f"{_name(odd)}, which {_elsewhere(odd)}"
         )
         finding.cause, finding.remedy = "absent", REMEDIES["absent"]
-    else:
-        odd = groups[0] if len(groups) > 1 and len(groups[0]) < len(groups[1]) else []
-    if odd and not finding.cause:
+    elif odd := groups[0] if len(groups) > 1 and len(groups[0]) < len(groups[1]) else []:
         finding.summary = f"{_name(odd)} {verb(odd, 'stands', 'stand')} apart from the others{_at(odd[0])}"
     finding.suspects = sorted(each.rank for each in odd)
     finding.where = [place(each.rank, each.frame) for each in (odd or stands)[:MOST_PLACES] if each.frame]
@@ -100,11 +98,9 @@ def _name(stands: list[_Stand]) -> str:
     if all(each.is_rank_sure for each in stands):
         return name_ranks(each.rank for each in stands)
     pids = [each.process.pid or 0 for each in stands]
-    return (
-        f"{len(pids)} processes"
-        if len(pids) > MOST_EXAMPLES
-        else f"{verb(pids, 'pid', 'pids')} {', '.join(map(str, pids))}"
-    )
+    if len(pids) > MOST_EXAMPLES:
+        return f"{len(pids):,} processes"
+    return f"{verb(pids, 'pid', 'pids')} {', '.join(map(str, pids))}"
 
 
 def _elsewhere(odd: list[_Stand]) -> str:

@@ -10,7 +10,7 @@ from dbgext.protocol.places import Stack, own_frame, short_place
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.redaction import redact_line
 from dbgext.protocol.text import one_line
-from dbgext.tables.logs.events import LastOutput, Quote
+from dbgext.tables.logs.events import Exit, GiveUp, LastOutput, Quote
 
 Item = TypeVar("Item")
 RELAUNCH = "dbgext run -- <your launch command>, which keeps each rank's last stacks and collectives"
@@ -119,6 +119,8 @@ def blind_spots(facts: Facts) -> list[str]:
     said = [f"No line is known to be from {name_ranks(unseen)}."] if unseen else []
     if facts.ranks and not identities.is_size_stated and not (identities.is_size_known and identities.has_one_node):
         said.append(f"The log does not say whether the job has ranks above {max(facts.ranks)}.")
+    if any(each.launcher is not None for each in facts.all(Exit)) and not facts.all(GiveUp):
+        said.append("torchrun's summary is missing: the log is cut, or torchrun restarted the job.")
     if facts.is_merged:
         said.append("Ray has merged the lines of several ranks. RAY_DEDUP_LOGS=0 would show each.")
     return said
