@@ -83,6 +83,8 @@ RULES = {
         "^^KeyErrorKeyError: : 1\nKeyError : 1\n" + torchrun({0: 1}, workers=2),
         raised(0, 1),
     ),
+    "an exit whose reason may be hidden": (torchrun({2: 1}), answer("failed", "raised", suspects=[2])),
+    "an exit, and its victims' errors": (traceback(LOST_PEER, 0) + torchrun({2: 1}), raised(2)),
     "an abort with no tag": (ABORT + torchrun({3: -6}), raised(3)),
     # Which came first.
     "a victim that torchrun calls the root cause": (

@@ -78,15 +78,16 @@ def _judge(paths: list[Path], progress: Progress | None) -> LogVerdict:
 def _read(blocks: Blocks, path: Path, name: str, sieve: Sieve) -> tuple[Log, Report | None]:
     reader = LogReader(name, path.absolute().as_posix())
     sieve.begin_file()
+    glance = min(sieve.end_bytes, _GLANCE_BYTES)
     collector = reports.Collector()
     for position, block in enumerate(blocks):
         collector.add(block.data)
         if not position:
-            reader.glance_at(decoded(block.data[:_GLANCE_BYTES]))
+            reader.glance_at(decoded(block.data[:glance]))
         sieve.sift(block, reader)
         if block.is_last:
-            if position or len(block.data) > _GLANCE_BYTES:
-                reader.glance_at(decoded(block.data[-_GLANCE_BYTES:]))
+            if position or len(block.data) > glance:
+                reader.glance_at(decoded(block.data[-glance:]))
             reader.end_with(decoded(block.data[-_END_BYTES:]), sieve.line_feeds)
     reader.log.is_thinned = sieve.has_skipped
     with contextlib.suppress(OSError):

@@ -86,9 +86,11 @@ def explain_killed(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding
 
 
 def explain_exited(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding:
-    """Its error is not shown, so it may have been a peer's doing, unless no other rank had ended."""
+    """Status 1 is also that of a victim whose error is hidden. That is ruled out if the other victims' are shown."""
     ranks = ranks_of(deaths)
-    is_first = len(deaths) == 1 and facts.identities.has_one_node and not facts.of_kind("lost_peer")
+    would_be_shown = bool(facts.of_kind("lost_peer")) and facts.identities.shown.issuperset(ranks)
+    is_no_victim = deaths[0].code != 1 or would_be_shown or len(facts.ranks) == 1
+    is_first = len(deaths) == 1 and facts.identities.has_one_node and is_no_victim
     return Finding(
         f"{_subject(deaths)} exited with status {deaths[0].code}, and the log does not show why",
         "raised",

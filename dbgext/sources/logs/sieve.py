@@ -36,7 +36,7 @@ class Sieve:
         self._heading = cues.heading
         heading = re.escape(cues.heading.encode())
         self._indented = re.compile(rb"(.{0,200}?)" + heading + rb".{0,20}\n((?:\1  .{0,4000}\n){1,1000})")
-        self._end_bytes = max(_ENDS_BYTES // max(files, 1), _SHORTEST_END_BYTES)
+        self.end_bytes = max(_ENDS_BYTES // max(files, 1), _SHORTEST_END_BYTES)  # Read whole in each file.
         self._followed: Counter[bytes] = Counter()
         self._lines_read = self._lines_since_a_cue = 0
         self.line_feeds = 0  # In the present file.
@@ -50,7 +50,7 @@ class Sieve:
         if not block.is_last:
             self._sift(data, reader, is_whole=False)
             return
-        if end := data.rfind(b"\n", 0, max(len(data) - self._end_bytes, 0)) + 1:
+        if end := data.rfind(b"\n", 0, max(len(data) - self.end_bytes, 0)) + 1:
             self._sift(data[:end], reader, is_whole=False)
         self._sift(data[end:], reader, is_whole=True)
 
