@@ -1,11 +1,11 @@
 """Which ranks the others timed out waiting for: by their counts, by errors that name them, or by their silence."""
 
 import re
-import signal
 from dataclasses import dataclass, field
 
 from dbgext.analysis.logs.facts import Facts, Trouble, ranks_of
 from dbgext.tables.logs.events import DEFAULT_GROUP, Abort, Counts, Frozen
+from dbgext.tables.signals import Signal
 
 # monitored_barrier's message, and the key under which each rank of gloo's default group gives its address.
 _NAMES_RANKS = re.compile(
@@ -59,7 +59,7 @@ def _other_waiters(facts: Facts) -> set[int]:
 def _ended_by_themselves(facts: Facts) -> set[int]:
     """Where errors have no rank or are hidden, those that ended without their launcher had one of them."""
     with_other_reasons = {facts.identities.rank(each.at) for each in [*facts.all(Counts), *facts.all(Frozen)]}
-    ended = (death for death in facts.deaths if not death.is_late or death.code == -signal.SIGABRT)
+    ended = (death for death in facts.deaths if not death.is_late or death.code == -Signal.SIGABRT)
     return set(ranks_of(ended)).difference(with_other_reasons)
 
 

@@ -1,6 +1,5 @@
 """Ranks that ended with no error to show for it: of a signal, or with a status."""
 
-import signal
 from collections.abc import Collection
 
 from dbgext.analysis.explain.findings import Finding, place, verb
@@ -9,13 +8,13 @@ from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line
 from dbgext.protocol.places import Stack, own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import Exit, MemoryKill, Stood
-from dbgext.tables.logs.launcher_messages import signal_name
+from dbgext.tables.signals import Signal, signal_name
 
 USE_LESS_OF_THE_HOST = "Give the job more host memory, or use less: fewer DataLoader workers, or less prefetching."
 _BY_SIGNAL = {
-    -signal.SIGKILL: "The log does not say who killed it. If it was the kernel, for lack of memory, dmesg there does.",
-    -signal.SIGTERM: "Find who sent the signal: it was not the launcher.",
-    -signal.SIGBUS: "A full /dev/shm is the usual cause. Give the container more shared memory.",
+    -Signal.SIGKILL: "The log does not say who killed it. If it was the kernel, for lack of memory, dmesg there does.",
+    -Signal.SIGTERM: "Find who sent the signal: it was not the launcher.",
+    -Signal.SIGBUS: "A full /dev/shm is the usual cause. Give the container more shared memory.",
 }
 _AFTER_A_CRASH = "Native code crashed. With PYTHONFAULTHANDLER=1 the rank prints its stack as it does."
 _AFTER_AN_EXIT = "Look at what that rank printed last. A filter or a redirection may have hidden its error."
@@ -32,9 +31,9 @@ def killed_of_their_own(unexplained: list[Death], facts: Facts) -> list[Death]:
     def is_own(death: Death) -> bool:
         if death.code is None:  # Ray reports a death sooner than it passes on what the worker printed.
             return not has_timeout
-        if death.code == -signal.SIGABRT:  # C++ aborts over an error, and prints that with no tag of a rank.
+        if death.code == -Signal.SIGABRT:  # C++ aborts over an error, and prints that with no tag of a rank.
             return not death.is_late and not has_nameless_error
-        if death.code in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP):  # These usually come to the whole job.
+        if death.code in (-Signal.SIGTERM, -Signal.SIGINT, -Signal.SIGHUP):  # These usually come to the whole job.
             is_alone = len(facts.deaths) == 1 < len(facts.ranks) and not facts.of_kind("outside")
             return is_alone and not facts.terminations
         return not death.is_late or (bool(victims) and only_victims_were_prompt)
@@ -63,14 +62,14 @@ def explain_killed(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding
     ranks, code = ranks_of(deaths), deaths[0].code
     stacks = _stacks_of(ranks, facts)
     was = verb(ranks or [None], "was", "were")
-    how = "died, and the log does not say of what" if code is None else f"{was} killed by {signal_name(code)}"
+    how = "died, and the log does not say of what" if code is None else f"{was} killed by {signal_name(-code)}"
     evidence = [*quoter.alike([death.at for death in deaths]), *launchers_word(ranks, facts, quoter)]
     finding = Finding(
         f"{_subject(deaths)} {how}{at_line(next(iter(stacks.values()), ()))}",
         "killed",
         ranks,
         [*dict.fromkeys(evidence), *quoter.last_output(facts, deaths[0].at)],
-        _BY_SIGNAL.get(code or -signal.SIGKILL, _AFTER_A_CRASH),
+        _BY_SIGNAL.get(code or -Signal.SIGKILL, _AFTER_A_CRASH),
         RELAUNCH,
         [place(rank, frame) for rank, stack in stacks.items() if (frame := own_frame(stack))],
     )
@@ -78,7 +77,7 @@ def explain_killed(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding
         finding.suspects = sorted(facts.ranks.difference(victims))
     pids = {None, *(death.who.pid for death in deaths)}
     kills = [each for each in facts.all(MemoryKill) if each.pid in pids]
-    if kills and code in (-signal.SIGKILL, None):
+    if kills and code in (-Signal.SIGKILL, None):
         finding.summary = f"{_subject(deaths)} {was} killed, since the host or the job ran out of memory"
         finding.cause, finding.remedy = "out_of_memory", USE_LESS_OF_THE_HOST
         finding.evidence.append(quoter.quote(kills[0].at))

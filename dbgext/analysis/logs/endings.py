@@ -1,13 +1,12 @@
 """The ends that no rank in the logs has brought about: from outside, of a peer that they do not show, or none."""
 
-import signal
-
 from dbgext.analysis.explain.findings import Finding
 from dbgext.analysis.logs.facts import Facts, ranks_of
 from dbgext.analysis.logs.last_words import REACH
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, error_words, grouped, likeness, places, who
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import Error, Finish
+from dbgext.tables.signals import Signal
 
 _AFTER_TERMINATION = (
     "If its last lines are much older than its end, it hung until then. If not, give it more time, or have it resume "
@@ -19,7 +18,7 @@ _ADD_LOGS = "Give the logs of all nodes together. Where one just stops, look at 
 def ended_from_outside(facts: Facts, quoter: Quoter) -> Finding | None:
     terminations = sorted(facts.terminations, key=lambda each: not each.is_of_the_job)
     interrupted = facts.of_kind("outside")
-    signalled = [death for death in facts.deaths if death.code in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)]
+    signalled = [death for death in facts.deaths if death.code in (-Signal.SIGTERM, -Signal.SIGINT, -Signal.SIGHUP)]
     if terminations:
         how = terminations[0].how
         quotes = [each.at for each in terminations if each.how == how]

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import signal
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -28,6 +27,7 @@ from dbgext.tables.logs.events import (
     Timeout,
     Who,
 )
+from dbgext.tables.signals import Signal
 
 Told = TypeVar("Told", bound=Event)
 OWN_KINDS: tuple[ErrorKind, ...] = ("own", "out_of_memory")
@@ -130,8 +130,8 @@ class Facts:
         for each in exits:
             rank = self.identities.rank(each.at, each.who)
             is_late = (each.at.file, each.who.task, each.who.pid) in stopped or all_stopped.precedes(each.at)
-            is_forced = each.code == -signal.SIGKILL and (each.who.pid in forced or each.who.pid is None)
-            is_by_launcher = is_late and (each.code == -signal.SIGTERM or is_forced)
+            is_forced = each.code == -Signal.SIGKILL and (each.who.pid in forced or each.who.pid is None)
+            is_by_launcher = is_late and (each.code == -Signal.SIGTERM or is_forced)
             is_of_a_node = tasks_are_nodes and each.who == Who(task=each.who.task) and each.who.task is not None
             if each.code != 0 and not is_by_launcher and not is_of_a_node:
                 key = (each.at.file, each.who) if rank is None else rank

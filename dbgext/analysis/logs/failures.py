@@ -1,12 +1,11 @@
 """A job that died of one of its ranks: which failed first, and which only followed."""
 
-import signal
-
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
 from dbgext.analysis.logs import deaths, raised
 from dbgext.analysis.logs.facts import OWN_KINDS, Death, Earliest, Facts, ranks_of
 from dbgext.analysis.logs.words import Quoter, grouped, likeness, who
 from dbgext.tables.logs.events import Counts, Frozen
+from dbgext.tables.signals import Signal
 
 
 def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
@@ -18,7 +17,7 @@ def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
     errors = [each for each in facts.of_kind(*OWN_KINDS) if not waited.precedes(each.at)]
     kinds = grouped(raised.fatal_errors(errors, unexplained, bool(killed), facts), likeness)
     if kinds:  # A process can crash as it goes down after a peer. Nothing in it raises SIGKILL.
-        killed = [death for death in killed if death.code == -signal.SIGKILL and not death.is_late]
+        killed = [death for death in killed if death.code == -Signal.SIGKILL and not death.is_late]
 
     findings = [raised.explain_raised(kind, len(kinds) == 1, facts, quoter) for kind in kinds[:MOST_EXAMPLES]]
     if rest := [each for kind in kinds[MOST_EXAMPLES:] for each in kind]:
@@ -39,7 +38,7 @@ def _without_an_error(facts: Facts) -> list[Death]:
     told_of_a_timeout = Earliest(each.at for each in facts.all(Counts) if not each.is_of_own_work)
 
     def is_explained(death: Death) -> bool:
-        is_abort = death.code == -signal.SIGABRT
+        is_abort = death.code == -Signal.SIGABRT
         if is_abort and told_of_a_timeout.precedes(death.at):
             return True
         if death.rank is None:  # DeepSpeed does not say which.

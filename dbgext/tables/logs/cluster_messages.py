@@ -1,11 +1,10 @@
 """What Slurm, the kernel and the GPU's driver print."""
 
-import signal
-
 from dbgext.tables.logs.events import Event, Exit, MemoryKill, Quote, Size, SlurmJob, Termination, Who, Xid
 from dbgext.tables.logs.forms import Forms, Found
 from dbgext.tables.logs.launcher_messages import exit_code
 from dbgext.tables.logs.prefixes import number
+from dbgext.tables.signals import Signal
 
 forms = Forms()
 _MOST_TASKS = 256  # In one line, which is about one node.
@@ -16,14 +15,14 @@ _BY_REASON = {
     "JOB REQUEUE": "Slurm ended the job to requeue it",
 }
 _SIGNAL_BY_WORDS = {
-    "Killed": signal.SIGKILL,
-    "Out Of Memory": signal.SIGKILL,
-    "Terminated": signal.SIGTERM,
-    "Aborted": signal.SIGABRT,
-    "Segmentation fault": signal.SIGSEGV,
-    "Bus error": signal.SIGBUS,
-    "Illegal instruction": signal.SIGILL,
-    "Floating point exception": signal.SIGFPE,
+    "Killed": Signal.SIGKILL,
+    "Out Of Memory": Signal.SIGKILL,
+    "Terminated": Signal.SIGTERM,
+    "Aborted": Signal.SIGABRT,
+    "Segmentation fault": Signal.SIGSEGV,
+    "Bus error": Signal.SIGBUS,
+    "Illegal instruction": Signal.SIGILL,
+    "Floating point exception": Signal.SIGFPE,
 }
 
 

@@ -1,7 +1,5 @@
 """What the launchers print of their workers: torchrun, mp.spawn, DeepSpeed's, Lightning's, mpirun and Ray."""
 
-import signal
-
 from dbgext.tables.logs.events import (
     Event,
     Exit,
@@ -18,19 +16,15 @@ from dbgext.tables.logs.events import (
 )
 from dbgext.tables.logs.forms import Forms, Found
 from dbgext.tables.logs.prefixes import number
+from dbgext.tables.signals import Signal, signal_name
 
 forms = Forms()
-_SIGNALS = {each.name: each.value for each in signal.Signals}
 _BY_TORCHRUN = r"(?:[\d.]{8} (\d{1,18}) \S{1,300} )?"  # Its pid, between the time and the source line.
 _BY_SHELL = range(129, 160)  # A shell reports a signal as 128 plus its number.
 
 
 def exit_code(text: str) -> int:
     return 128 - int(text) if int(text) in _BY_SHELL else int(text)
-
-
-def signal_name(code: int) -> str:
-    return next((name for name, value in _SIGNALS.items() if value == abs(code)), f"signal {abs(code)}")
 
 
 def worker_of(at: Quote, rank: int | None = None, local: int | None = None, pid: int | None = None) -> Who:
@@ -118,7 +112,7 @@ def _nodes(at: Quote, found: Found) -> Event:
     pattern=r"process (\d{1,4}) terminated with (?:signal (SIG[A-Z]{1,8})|exit code (\d{1,3}))",
 )
 def _spawned_exit(at: Quote, found: Found) -> list[Event]:
-    code = exit_code(found[3]) if found[3] else -_SIGNALS.get(found[2], 0)
+    code = exit_code(found[3]) if found[3] else -Signal.__members__.get(found[2], 0)
     return [Exit(at, worker_of(at, local=int(found[1])), code), GiveUp(at)]
 
 
