@@ -15,7 +15,7 @@ from dbgext.analysis.hangs.faults import Fault
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
 
-_SLACK_S = 1.0  # A kept look is brought up to date twice a second.
+_SLACK_S = 1.5  # A kept look is brought up to date each second.
 
 
 class Aftermath:

@@ -21,10 +21,9 @@ from dbgext.protocol.handlers import EARLIER_LOOK, LOOK, PROBES, STACKS
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
 from dbgext.tables.devices import Devices
-from dbgext.tables.last_looks import is_over, read_last_look
+from dbgext.tables.last_looks import is_over, read_ends, read_last_look
 from dbgext.tables.look import Look
 from dbgext.tables.network import network_tables
-from dbgext.tables.reading import read_look
 from dbgext.tables.stacks import thread_table
 
 ENTRIES = 256  # For each rank, beside all pending ones.
@@ -59,7 +58,7 @@ def as_far_as_seen(judgement: Judgement, is_interrupted: bool) -> Judgement:
 
 
 def _aftermath(ask: Asker, before: Assessment, replies: Replies[LookReply], ranks: list[int] | None) -> Evidence:
-    ended = read_look(replies, is_live=True)
+    ended = read_ends(replies)
     network = _network(ask, ranks) if refused_on_loopback(ended) else None
     return Evidence(before, before.look, network, ended=ended)
 

@@ -21,8 +21,9 @@ from dbgext.sidecar.rank import Rank
 from dbgext.sidecar.recorders import with_recorders
 from dbgext.sidecar.source_lines import add_source_lines
 
-_TICK_S = 0.5
-_IDLE_TICK_S = 2.0
+_SHORTEST_TICK_S = 0.3
+_STALLED_TICK_S = 1.0
+_MOVING_TICK_S = 2.0
 _FAILURE_LOOK_S = 1.0
 _START_UP_S = 10.0  # Every job pauses while it starts, and all its ranks at once.
 _WRITES_PER_S = 1000  # Of a whole job that stalls.
@@ -91,7 +92,8 @@ class BlackBox:
             self._obituary.make_way()
         while "time" not in self._ending:
             until_due = self._last.due_at() - self._rank.history.idle_for()
-            time.sleep(_TICK_S if self._is_written else min(max(until_due, _TICK_S), _IDLE_TICK_S))
+            is_stalled = self._last.is_of_a_stall or self._has_ended()
+            time.sleep(_STALLED_TICK_S if is_stalled else min(max(until_due, _SHORTEST_TICK_S), _MOVING_TICK_S))
             with contextlib.suppress(Exception):  # The next stall must find this thread alive.
                 self._tick()
 
@@ -114,7 +116,7 @@ class BlackBox:
         is_starting = self._rank.history.last_beat["init"] != "after"
         start_up = max(_START_UP_S - self._rank.history.idle_for(), 0.0) if is_starting else 0.0
         turn = self._rank.process.rank / _WRITES_PER_S
-        return start_up + (turn if turn > _TICK_S else 0.0)
+        return start_up + (turn if turn > _SHORTEST_TICK_S else 0.0)
 
     def _withdraw(self) -> None:
         """The rank moves again. If all were killed now, the stall would be taken for the reason."""

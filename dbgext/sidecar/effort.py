@@ -10,7 +10,7 @@ from dbgext.protocol import procfs
 from dbgext.sidecar import process_state
 
 _LEAST_TICKS = 2  # Between two samples. Waking to look at a clock or a queue takes a hundredth of one.
-_CHILDREN_EVERY_S = 4.0  # Finding them reads all of /proc.
+_CHILDREN_EVERY_S = 4.0  # Finding them may read all of /proc.
 _JUST_NOW_S = 2.5  # Two samples.
 _MOST_THREADS = 512
 

@@ -54,14 +54,28 @@ def kernel_wait(pid: int, thread: int) -> str:
 
 
 def descendants(pid: int, most: int = 64) -> list[int]:
-    children: dict[int, list[int]] = {}
-    for candidate in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
-        if (fields := procfs.stat_fields(candidate)) and fields[0] not in "ZX":
-            children.setdefault(int(fields[1]), []).append(candidate)
+    is_listed = os.path.exists(f"/proc/{pid}/task/{pid}/children")  # Not every kernel is built with these lists.
+    by_parent = None if is_listed else _all_by_parent()
     found = [pid]
     for parent in found:
-        found += sorted(children.get(parent, []))
+        children = _listed_children(parent) if by_parent is None else by_parent.get(parent, [])
+        found += sorted(child for child in children if procfs.start_ticks(child) is not None)
     return found[1 : most + 1]
+
+
+def _listed_children(pid: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        lists = (procfs.read_text(f"/proc/{pid}/task/{thread}/children") for thread in os.listdir(f"/proc/{pid}/task"))
+        return [int(child) for listed in lists for child in listed.split()]
+    return []
+
+
+def _all_by_parent() -> dict[int, list[int]]:
+    by_parent: dict[int, list[int]] = {}
+    for candidate in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        if fields := procfs.stat_fields(candidate):
+            by_parent.setdefault(int(fields[1]), []).append(candidate)
+    return by_parent
 
 
 def own_children(pid: int) -> list[int]:

@@ -28,6 +28,17 @@ def read_last_look(replies: Replies[LookReply], is_live: bool) -> Look:
     return replace(read_look(as_it_stood, is_live=True), is_confirmed=True)
 
 
+def read_ends(replies: Replies[LookReply]) -> Look:
+    """The ranks as they are now. Their entries, which take most of the time, are in the last look."""
+
+    def without_entries(answer: Answer[LookReply]) -> Answer[LookReply]:
+        if not (communication := answer.body.get("communication")):
+            return answer
+        return replace(answer, body={**answer.body, "communication": {**communication, "recorders": []}})
+
+    return read_look(replace(replies, answers=list(map(without_entries, replies.answers))), is_live=True)
+
+
 def _before_its_end(answer: Answer[LookReply]) -> Answer[LookReply]:
     body = answer.body
     status, kept = body["status"], body.get("kept")

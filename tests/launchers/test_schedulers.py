@@ -76,6 +76,19 @@ def test_srun_starts_each_rank(slurm, jobs):
     job.finish()
     wait_for(lambda: not jobs.sidecars(), "the sidecars to end with the job")
     assert slurm.json("jobs")["rows"] == []
+    verdict = slurm.json("diagnose")
+    assert (verdict["state"], verdict["culprits"]) == ("hung", [2])
+    assert "ended from outside" in verdict["summary"] or "killed from outside" in verdict["summary"]
+
+
+def test_the_verdict_on_a_failure_reaches_slurms_output(slurm, jobs):
+    script = script_for(jobs, "SLURM_PROCID", "SLURM_NTASKS")
+    script.write_text(script.read_text().replace("time.sleep(3600)", "{}['missing']"))
+    command = ["srun", "--nodes=2", "--ntasks-per-node=2", "dbgext", "run", "--", "python", script]
+    job = jobs.spawn(slurm.on(slurm.login, command), env=STORE)
+    assert job.finish() == 1
+    assert job.log.count("dbgext: FAILED: rank 2 raised KeyError") == 1, job.log
+    assert slurm.json("diagnose")["culprits"] == [2]
 
 
 def test_a_batch_script_starts_torchrun_on_each_node(slurm, jobs):
