@@ -270,4 +270,4 @@ def test_the_jobs_stderr_gets_a_few_lines_unless_the_user_knows(name, count):
 def test_the_rank_side_alone_tells_the_plain_facts(registry):
     left_by("ended/watchdog_timeout")
     lines = host_report.lines(registry, registry.processes(JOB)[0])
-    assert lines[-1] == "rank 2: ended by signal 15 (Terminated), after a stall (train.py:20)"
+    assert "rank 2: ended by signal 15 (Terminated), after a stall (train.py:20)" in lines

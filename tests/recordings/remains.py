@@ -44,5 +44,5 @@ def lay_out(notes, boxes, name=JOB, is_here=True):
     return dbgext.connect(name)
 
 
-def left_by(name, **options):
-    return lay_out(*load(name), **options)
+def left_by(recording, **options):
+    return lay_out(*load(recording), **options)

@@ -33,6 +33,7 @@ class Outcome:
     kind: Kind
     first: list[End] = field(default_factory=list)  # The ends that make it so, the earliest first.
     suspects: list[End] = field(default_factory=list)
+    unseen: list[End] = field(default_factory=list)  # They may have failed first, for all that is known.
 
 
 def find_outcome(ends: list[End]) -> Outcome:
@@ -45,15 +46,17 @@ def find_outcome(ends: list[End]) -> Outcome:
         return _caused(causes, in_order)
     # A launcher signals the rest once a rank has exited with an error.
     first_failed = min((end.gone for end in lost if (end.row.exit_status or 0) > 0), default=math.inf)
-    if signalled and signalled[0].time < first_failed - _AT_ONCE_S:
-        return _signalled(signalled, in_order)
     unseen = by_way[Way.VANISHED] + by_way[Way.UNSEEN]
+    if lost and unseen:  # That rank may be among them.
+        first_failed = min(first_failed, lost[0].time + 2 * _AT_ONCE_S)
+    if signalled and signalled[0].time < first_failed - _AT_ONCE_S:
+        return Outcome("terminated", signalled, unseen=unseen) if unseen else _signalled(signalled, in_order)
     if lost:
         early = [end for end in in_order if end.has_left_in_order and end.time < lost[0].time + _TEARDOWN_S]
-        return Outcome("left_early", early) if early else Outcome("lost", lost, unseen)
+        return Outcome("left_early", early) if early else Outcome("lost", lost, unseen, unseen)
     if by_way[Way.VANISHED] and all(end.row.signs.has_box for end in by_way[Way.VANISHED]):
         return Outcome("terminated", by_way[Way.VANISHED])
-    return Outcome("unknown", suspects=unseen) if unseen else Outcome("finished", in_order)
+    return Outcome("unknown", unseen=unseen) if unseen else Outcome("finished", in_order)
 
 
 def _with_slack(end: End) -> float:
@@ -100,5 +103,5 @@ def _signalled(signalled: list[End], ends: list[End]) -> Outcome:
         is_sure = len(witnesses) > 1 or any((end.row.exit_status or 0) > 0 for end in witnesses)
         return Outcome("own", [first]) if is_sure else Outcome("terminated", signalled, [first])
     if all(end.way == Way.ABRUPT for end in signalled):
-        return Outcome("unknown", suspects=signalled)
+        return Outcome("unknown", unseen=signalled)
     return Outcome("terminated", signalled)

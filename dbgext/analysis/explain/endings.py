@@ -90,7 +90,7 @@ def explain_other(outcome: Outcome) -> Finding:
         calls = {end.rank: call for end in first[:MOST_PLACES] if (call := end.row.signs.exit_call)}
         where = [place(rank, frame) for rank, call in calls.items() if (frame := own_frame(call.stack))]
         return Finding(clause, "exited", _ranks(first), remedy=_WHO_LEFT, next_step="%dist_collectives", where=where)
-    unseen = f", and nothing tells how {name_ranks(suspects)} ended" if suspects else ""
+    unseen = _what_is_unseen(outcome)
     if outcome.kind == "unknown":
         remedy = "The job's log may tell: give it as --job. Hosts that share DBGEXT_DIR leave their black boxes there."
         return Finding(f"no rank is seen to have failed{unseen}", remedy=remedy, next_step="%dist_ranks")
@@ -103,12 +103,16 @@ def explain_other(outcome: Outcome) -> Finding:
     return finding
 
 
+def _what_is_unseen(outcome: Outcome) -> str:
+    return f", and nothing tells how {_names(outcome.unseen)} ended" if outcome.unseen else ""
+
+
 def _terminated(outcome: Outcome) -> Finding:
     finding = Finding(f"the job was {how_terminated(outcome)}", "terminated", suspects=_ranks(outcome.suspects))
     if outcome.suspects:
         finding.summary += f", or else only {_names(outcome.suspects)} was, and the launcher ended the rest"
     else:
-        finding.summary += ", and no rank had failed before"
+        finding.summary += _what_is_unseen(outcome) or ", and no rank had failed before"
     finding.remedy = "" if outcome.first[0].error.startswith("KeyboardInterrupt") else _WHO_TERMINATED
     finding.next_step = "%dist_stacks" if outcome.first[0].row.kept else ""
     return finding
