@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -11,7 +12,7 @@ import pytest
 
 from dbgext import cli
 from dbgext.protocol.registry import Registry
-from tests.harness import PREAMBLE, ROOT
+from tests.harness import PREAMBLE, ROOT, TESTS
 from tests.recordings import replayed
 from tests.simulation import Call, Run, write
 
@@ -109,12 +110,16 @@ def test_commands_run(jobs, shell, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     for folder in (".cache/torch", "logs/node1"):
         write(jobs.folder / folder, Run([[0, 1]], {0: [Call(0, "barrier")], 1: []}).dumps())
+    shutil.copy(TESTS / "logs/raises.log", "slurm-123.out")
+    shutil.copytree(TESTS / "logs/two_nodes_raises", "runs/2291")
+    os.rename(shutil.make_archive("runs", "gztar", "runs"), "from-a-colleague.tar.gz")
     jobs.write(PREAMBLE + TRAIN)
-    running = jobs.spawn(shlex.split(commands[0]), env={"PET_MASTER_PORT": str(jobs.port())}).wait_for_log("READY", 4)
+    launch = next(command for command in commands if command.startswith("dbgext run"))
+    running = jobs.spawn(shlex.split(launch), env={"PET_MASTER_PORT": str(jobs.port())}).wait_for_log("READY", 4)
     registry = Registry(jobs.registry)
     port = registry.processes(registry.names()[0])[0].port
 
-    for command in commands[1:]:
+    for command in commands:
         if re.match(r"dbgext (run|watch|call) ", command):  # test_watch and test_extending run the like of these.
             cli.build_parser().parse_args(shlex.split(command)[1:])
         elif command.startswith("%dist_pdb") and " -c " not in command:

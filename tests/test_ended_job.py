@@ -27,7 +27,7 @@ def test_each_magic_names_both_jobs_and_how_to_switch(jobs, shell, monkeypatch):
         assert NOTICE in shell.printed(f"%dist_{verb} {ARGUMENTS.get(verb, '')}"), verb
     assert NOTICE in shell.printed("%dist_ranks --json")
     with pytest.raises(DbgextError, match=NOTICE):
-        old.stacks()
+        old.env()
     assert "<code>%dist_connect new</code>" in old.diagnose(output="old.html")._repr_html_()
     report = (jobs.folder / "old.html").read_text()
     assert "The job old has ended, and new is live." in report

@@ -271,3 +271,13 @@ def test_the_rank_side_alone_tells_the_plain_facts(registry):
     left_by("ended/watchdog_timeout")
     lines = host_report.lines(registry, registry.processes(JOB)[0])
     assert "rank 2: ended by signal 15 (Terminated), after a stall (train.py:20)" in lines
+
+
+def test_a_clean_exit_after_the_schedulers_sigterm_is_no_finish():
+    notes, boxes = load("ended/ends_well")
+    for rank, (_, box) in boxes.items():
+        change_end(notes, boxes, rank, signalled=box["ending"]["farewell"] + 0.01)
+    assert lay_out(notes, boxes, name="tidied").diagnose().state == "finished"
+    for rank, (_, box) in boxes.items():
+        change_end(notes, boxes, rank, signalled=box["ending"]["farewell"] - 20)
+    assert lay_out(notes, boxes).diagnose().cause == "terminated"

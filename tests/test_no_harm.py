@@ -49,7 +49,7 @@ def ends_well(jobs, job, warnings=0, status=STATUS):
     assert job.log.count("cannot be fully debugged") == warnings, job.log
     assert "Traceback" not in job.log
     jobs.wait_until_gone()
-    assert {path.suffix for path in jobs.registry.rglob("*") if not path.is_dir()} <= {"", ".jsonl"}
+    assert {path.suffix for path in jobs.registry.rglob("*") if not path.is_dir()} <= {"", ".jsonl", ".gz"}
 
 
 def in_namespace(kind, setup):
@@ -268,8 +268,9 @@ def test_elastic_restarts_and_ctrl_c_under_torchrun(jobs):
     wait_for(lambda: len(jobs.sidecars()) == 2 and list(dbgext.jobs().df["attempt"]) == ["2"], "the last attempt alone")
     os.killpg(job.process.pid, signal.SIGINT)
     assert job.finish() == 1  # torchrun's own status after a signal.
-    assert "dbgext:" not in job.log
     jobs.wait_until_gone()
+    assert "cannot be fully debugged" not in job.log
+    assert dbgext.connect(dbgext.jobs(ended=True).df["name"][0]).diagnose().cause == "terminated"
 
 
 def test_sigkill_amid_a_console_and_a_sample_leaves_nothing(jobs):

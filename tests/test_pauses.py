@@ -67,13 +67,13 @@ def test_the_hold_ends_by_itself_with_the_usual_status(jobs):
 def test_without_the_flag_the_job_ends_and_its_first_exception_is_reported(jobs):
     job = jobs.start(RAISING)
     assert job.finish() == 1
-    assert "dbgext:" not in job.log
     jobs.wait_until_gone()
+    assert "is held" not in job.log
     verdict = job.connect().diagnose()
-    assert (verdict.state, verdict.culprits) == ("unknown", [])
+    assert (verdict.state, verdict.culprits) == ("failed", [1])
     assert "rank 1 raised AssertionError: bad batch" in verdict.summary
     assert job.connect().ranks().df["exception"][1] == "AssertionError: bad batch"
-    assert "bad batch" in cli("stacks").stderr
+    assert "bad batch" in cli("diagnose").stdout
 
 
 def test_a_spawned_worker_is_a_rank_and_can_be_held(jobs):

@@ -41,7 +41,7 @@ def test_signals_pass_through_and_nothing_is_left(number, jobs):
     job.process.send_signal(number)
     assert job.finish() == -number
     jobs.wait_until_gone()
-    assert {path.suffix for path in jobs.registry.rglob("*") if not path.is_dir()} == {"", ".jsonl"}
+    assert {path.suffix for path in jobs.registry.rglob("*") if not path.is_dir()} == {"", ".jsonl", ".gz"}
     assert dbgext.jobs().df.empty
 
 

@@ -144,10 +144,10 @@ def test_two_users_on_one_host(jobs):
         answered = [[bool(client.ask([rank], STACKS({}), 10).answers) for rank in ranks] for client in clients]
         assert answered == [[True, False], [False, True]]
 
-        # The agent's socket has no name, so the only way to it is through /proc.
-        (channel,) = psutil.Process(ranks[0].pid).net_connections("all")
-        assert (channel.family, channel.laddr) == (socket.AF_UNIX, "")
-        paths = [f"/proc/{ranks[0].pid}/{entry}" for entry in (f"fd/{channel.fd}", "environ")]
+        # The agent's sockets have no name, so the only way to them is through /proc.
+        channels = psutil.Process(ranks[0].pid).net_connections("all")
+        assert {(channel.family, channel.laddr) for channel in channels} == {(socket.AF_UNIX, "")}
+        paths = [f"/proc/{ranks[0].pid}/{entry}" for entry in (*(f"fd/{each.fd}" for each in channels), "environ")]
         paths += [shared / "1/key", shared / "1/jobs/J", *shared.glob("1/jobs/J/*")]
         for path in paths:
             other = as_user(2, "-c", f"import os; os.open({str(path)!r}, os.O_RDONLY)")

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import fcntl
+import functools
 import os
 import signal
 import socket
@@ -81,7 +82,8 @@ def _hide_faulthandler() -> None:
         call(*args, **kwargs)
         faulthandler.is_enabled = is_enabled
 
-    faulthandler.enable, faulthandler.is_enabled = enable_for_the_job, lambda: False
+    faulthandler.enable = functools.update_wrapper(enable_for_the_job, enable)
+    faulthandler.is_enabled = functools.update_wrapper(lambda: False, is_enabled)
 
 
 def _redirect_crashes(descriptor: int) -> None:
@@ -104,9 +106,8 @@ def watch_exit_calls() -> None:
             _note_exit_call(status)
         original(status)
 
-    exit.__module__, exit.__qualname__, exit.__doc__ = "sys", "exit", original.__doc__
     patching.make_opaque(exit)
-    sys.exit = exit
+    sys.exit = functools.update_wrapper(exit, original)
 
 
 def _note_exit_call(status: object) -> None:

@@ -69,7 +69,7 @@ def watch_spawned_workers() -> None:
 def _run_worker(function: Callable[..., object], *args: object) -> object:
     try:
         return function(*args)
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         _after_crash(error)
         raise
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dbgext.analysis.endings.ends import SIGABRT, End, Way, ends_of
+from dbgext.analysis.endings.ends import End, Way, ends_of
 from dbgext.analysis.endings.first_failure import find_outcome
 from dbgext.analysis.explain import endings
 from dbgext.analysis.explain.faults import explain
@@ -14,6 +14,7 @@ from dbgext.analysis.hangs.facts import Strength
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
+from dbgext.tables.signals import Signal
 
 _SLACK_S = 1.5  # A kept look is brought up to date each second.
 
@@ -86,7 +87,7 @@ class Aftermath:
     def _library_aborts(self) -> list[End]:
         """The first failures, if they are aborts from threads that run no Python."""
         first = self._outcome.first
-        return first if all(end.signal == SIGABRT and not end.stack for end in first) else []
+        return first if all(end.signal == Signal.SIGABRT and not end.stack for end in first) else []
 
     def _among_the_seen(self, fault: Fault) -> Finding:
         """The smaller side is at fault only if the ranks that left no record could not have made it the larger."""

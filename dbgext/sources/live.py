@@ -98,6 +98,7 @@ class LiveSource:
         is_all_silent = (
             len(silent) == len(self._listed if is_of_the_whole else replies.answers) and not replies.digested
         )
+        is_all_silent &= not any(process.is_local and process.may_be_alive() for process in silent)
         has_ended = not any(process.may_be_alive() for process in self._listed)
         if is_all_silent or has_ended or (handler == handlers.LOOK.name and self._remains.has_timed_out(exited)):
             self._remains.add_to(replies, silent, handler)

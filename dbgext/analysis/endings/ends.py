@@ -9,9 +9,9 @@ from dbgext.protocol.places import Stack
 from dbgext.tables.error_kinds import ErrorKind, kind_of_chain
 from dbgext.tables.look import Look
 from dbgext.tables.rows import RankRow
+from dbgext.tables.signals import Signal
 
-SIGABRT, SIGKILL, SIGTERM = 6, 9, 15  # Linux's, wherever the client runs.
-_FROM_OUTSIDE = (1, 2, 3, 10, 12, SIGTERM, 24)  # With HUP, INT, QUIT, USR1, USR2 and XCPU.
+_FROM_OUTSIDE = {Signal[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "USR1", "USR2", "TERM", "XCPU")}
 _AS_SHELLS_TELL = (130, 143)
 _LONGEST_GRACE_S = 600.0  # Between a scheduler's SIGTERM and its SIGKILL.
 _STUCK_IN_EXIT_S = 5.0
@@ -77,14 +77,14 @@ def ends_of(look: Look, deadlines: Mapping[int, float]) -> list[End]:
 
 def _end(row: RankRow, look: Look) -> End:
     signs = row.signs
-    if row.exit_status == 0:
-        return End(row, Way.FINISHED, _first_known(signs.farewell, row.exit_time))
     told = [end for end in (_by_exception(row, look), _by_crash(row), _by_sigterm(row)) if end]
+    if row.exit_status == 0:  # Many jobs answer a signal with a checkpoint and a clean exit.
+        told = [end for end in told if end.way == Way.TERMINATED and not end.time > signs.farewell]
     if told:
         return min(told, key=lambda end: end.time)
-    if row.exit_status is not None:
+    if row.exit_status:
         return _by_status(row, row.exit_status)
-    if _has_shut_down(row):
+    if row.exit_status == 0 or _has_shut_down(row):
         return End(row, Way.FINISHED, _first_known(signs.farewell, row.exit_time))
     if row.state != "exited":
         return End(row, Way.UNSEEN)
@@ -98,11 +98,15 @@ def _by_exception(row: RankRow, look: Look) -> End | None:
     origin = signs.origin[0] if signs.origin else None
     if row.exception:
         way = _WAY_BY_KIND[kind_of_chain(row.exception, origin)]
+        if signs.oom_kill and "killed by signal: Killed" in row.exception:  # Of one of its DataLoader's workers.
+            way = Way.OUT_OF_MEMORY
         return End(row, way, row.exception_time, row.exception, row.exception_stack)
-    if not (call := signs.exit_call) or call.text == "SystemExit: 0":
+    if not (call := signs.exit_call):
         return None
     blocks = (block for frame in call.stack for block in look.blocks.get((frame.file, frame.line), []))
     is_in_signal_handler = any(kind == "signal" for kind, _, _ in blocks)
+    if call.text == "SystemExit: 0" and not is_in_signal_handler:
+        return None
     way = Way.TERMINATED if is_in_signal_handler else _WAY_BY_KIND[kind_of_chain(call.text, origin)]
     return End(row, Way.TERMINATED if row.exit_status in _AS_SHELLS_TELL else way, call.time, call.text, call.stack)
 
@@ -116,7 +120,7 @@ def _by_sigterm(row: RankRow) -> End | None:
     """A scheduler signals every process. A job that lives on for long has got over it."""
     signs = row.signs
     is_recent = _first_known(row.exit_time, signs.last_heard) - signs.signalled < _LONGEST_GRACE_S
-    return End(row, Way.TERMINATED, signs.signalled, signal=SIGTERM) if is_recent else None
+    return End(row, Way.TERMINATED, signs.signalled, signal=Signal.SIGTERM) if is_recent else None
 
 
 def _by_status(row: RankRow, status: int) -> End:
@@ -126,7 +130,7 @@ def _by_status(row: RankRow, status: int) -> End:
         return End(row, Way.RAISED, _first_known(row.signs.farewell, row.exit_time))
     if -status in _FROM_OUTSIDE:
         return End(row, Way.TERMINATED, row.exit_time, signal=-status)
-    is_for_memory = -status == SIGKILL and row.signs.oom_kill
+    is_for_memory = -status == Signal.SIGKILL and row.signs.oom_kill
     return End(row, Way.OUT_OF_MEMORY if is_for_memory else Way.KILLED, row.exit_time, signal=-status)
 
 

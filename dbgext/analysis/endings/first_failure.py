@@ -15,8 +15,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dbgext.analysis.endings.ends import SIGKILL, End, Way
+from dbgext.analysis.endings.ends import End, Way
 from dbgext.protocol.places import own_frame
+from dbgext.tables.signals import Signal
 
 Kind = Literal["own", "timeout", "mismatch", "terminated", "left_early", "lost", "finished", "unknown"]
 
@@ -50,7 +51,7 @@ def find_outcome(ends: list[End]) -> Outcome:
     if lost and unseen:  # That rank may be among them.
         first_failed = min(first_failed, lost[0].time + 2 * _AT_ONCE_S)
     if signalled and signalled[0].time < first_failed - _AT_ONCE_S:
-        return Outcome("terminated", signalled, unseen=unseen) if unseen else _signalled(signalled, in_order)
+        return _signalled(signalled, in_order, unseen)
     if lost:
         early = [end for end in in_order if end.has_left_in_order and end.time < lost[0].time + _TEARDOWN_S]
         return Outcome("left_early", early) if early else Outcome("lost", lost, unseen, unseen)
@@ -68,8 +69,8 @@ def _caused(causes: list[End], ends: list[End]) -> Outcome:
     first = causes[0]
     if first.way in _KIND_BY_WAY:
         return Outcome(_KIND_BY_WAY[first.way], [end for end in causes if end.way == first.way])
-    if first.way == Way.KILLED and first.signal == SIGKILL and _were_all_killed(ends, first):
-        return Outcome("terminated", [end for end in ends if end.row.exit_status == -SIGKILL])
+    if first.way == Way.KILLED and first.signal == Signal.SIGKILL and _were_all_killed(ends, first):
+        return Outcome("terminated", [end for end in ends if end.row.exit_status == -Signal.SIGKILL])
     # From then on, a rank may have failed because another had.
     felt = min([*(end.gone for end in ends if end.way in _OWN), *(e.time for e in ends if e.way == Way.LOST_PEER)])
     own = [end for end in causes if end.way in _OWN]
@@ -79,29 +80,29 @@ def _caused(causes: list[End], ends: list[End]) -> Outcome:
 def _were_all_killed(ends: list[End], first: End) -> bool:
     """As by `kill -9` of all. Unless the others lived to see it go, the first is only the first to be noticed."""
     others = [end for end in ends if end is not first and end.way not in (Way.VANISHED, Way.UNSEEN)]
-    are_killed = all(end.row.exit_status == -SIGKILL and end.gone < first.time + _NOTICE_S for end in others)
+    are_killed = all(end.row.exit_status == -Signal.SIGKILL and end.gone < first.time + _NOTICE_S for end in others)
     return are_killed and any(end.way == Way.KILLED for end in others)
 
 
 def _is_alike(end: End, first: End) -> bool:
     """The same error at the same line. SIGKILL is alike only at the same moment, since launchers use it too."""
-    if end.signal == SIGKILL:
+    if end.signal == Signal.SIGKILL:
         return end.way == first.way and end.time < first.time + _AT_ONCE_S
     is_same_type = end.error.partition(":")[0] == first.error.partition(":")[0] and end.signal == first.signal
     return is_same_type and bool(end.stack) and own_frame(end.stack) == own_frame(first.stack)
 
 
-def _signalled(signalled: list[End], ends: list[End]) -> Outcome:
+def _signalled(signalled: list[End], ends: list[End], unseen: list[End]) -> Outcome:
     """A launcher or scheduler signals all ranks of a host at once. A signal to one rank lets the others see it go."""
     first = signalled[0]
     siblings = [end for end in ends if end.row.host == first.row.host and end is not first]
     survivors = [end for end in siblings if end.way == Way.LOST_PEER or end.time > first.time + _NOTICE_S]
     is_of_all = not math.isnan(first.row.signs.signalled) or bool(first.error) or first.has_left_in_order
-    if siblings and len(survivors) == len(siblings) and not is_of_all:
+    if siblings and len(survivors) == len(siblings) and not is_of_all and not unseen:
         # One that saw it go may have been next in line for the signal.
         witnesses = [end for end in survivors if end.way == Way.LOST_PEER]
         is_sure = len(witnesses) > 1 or any((end.row.exit_status or 0) > 0 for end in witnesses)
         return Outcome("own", [first]) if is_sure else Outcome("terminated", signalled, [first])
     if all(end.way == Way.ABRUPT for end in signalled):
-        return Outcome("unknown", unseen=signalled)
-    return Outcome("terminated", signalled)
+        return Outcome("unknown", unseen=signalled + unseen)
+    return Outcome("terminated", signalled, unseen=unseen)

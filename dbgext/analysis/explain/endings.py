@@ -3,16 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from dbgext.analysis.endings.ends import SIGABRT, SIGKILL, SIGTERM, End, Way
+from dbgext.analysis.endings.ends import End, Way
 from dbgext.analysis.endings.first_failure import Outcome
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, Finding, place, verb
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import Frame, own_frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration, one_line
+from dbgext.tables.signals import Signal, signal_name
 
-_SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL", 10: "USR1"}
-_SIGNALS |= {11: "SEGV", 12: "USR2", 13: "PIPE", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
 _CAUSE_BY_WAY = {Way.RAISED: "raised", Way.OUT_OF_MEMORY: "out_of_memory"}
 _MOST_KINDS = 6
 _POST_MORTEM = "Fix that error. `dbgext run --post-mortem` would hold the rank at that line for a console."
@@ -61,13 +60,11 @@ def _cause(end: End) -> str:
 
 
 def _remedy(end: End) -> str:
-    if end.row.signs.oom_kill:
-        return _LESS_HOST_MEMORY
     if end.way == Way.OUT_OF_MEMORY:
-        return _LESS_MEMORY
+        return _LESS_HOST_MEMORY if end.row.signs.oom_kill else _LESS_MEMORY
     if end.way == Way.RAISED:
         return _POST_MORTEM if end.row.exception else "That rank's output, just before its end, should say why."
-    return _WHO_KILLED if end.signal in (SIGKILL, SIGTERM, None) else _CRASHED
+    return _WHO_KILLED if end.signal in (Signal.SIGKILL, Signal.SIGTERM, None) else _CRASHED
 
 
 def explain_doubtful_abort(aborted: list[End], is_on_gloo: bool) -> Finding:
@@ -113,7 +110,7 @@ def _terminated(outcome: Outcome) -> Finding:
         finding.summary += f", or else only {_names(outcome.suspects)} was, and the launcher ended the rest"
     else:
         finding.summary += _what_is_unseen(outcome) or ", and no rank had failed before"
-    finding.remedy = "" if outcome.first[0].error.startswith("KeyboardInterrupt") else _WHO_TERMINATED
+    finding.remedy = "" if any(map(_is_of_ctrl_c, outcome.first)) else _WHO_TERMINATED
     finding.next_step = "%dist_stacks" if outcome.first[0].row.kept else ""
     return finding
 
@@ -122,9 +119,13 @@ def how_terminated(outcome: Outcome) -> str:
     end = next((each for each in outcome.first if each.way != Way.ABRUPT), outcome.first[0])
     if end.way == Way.VANISHED:
         return "killed from outside, with its sidecars"
-    if end.error.startswith("KeyboardInterrupt"):
+    if any(map(_is_of_ctrl_c, outcome.first)):
         return "interrupted from outside, as by Ctrl-C"
     return f"ended from outside, by {_signal(end.signal)}"
+
+
+def _is_of_ctrl_c(end: End) -> bool:
+    return end.error.startswith("KeyboardInterrupt") or end.signal == Signal.SIGINT
 
 
 def how_all_ended(ends: list[End], but: Sequence[End]) -> list[str]:
@@ -158,8 +159,8 @@ def _how(alike: list[End]) -> str:
         return f"called sys.exit({one_line(end.error.partition(': ')[2], 160)}){at}"
     if end.way == Way.RAISED:
         return f"exited with status {end.row.exit_status}"
-    if end.way == Way.KILLED and end.signal != SIGKILL:
-        return f"{'aborted' if end.signal == SIGABRT else 'crashed'} with {_signal(end.signal)}{at}"
+    if end.way == Way.KILLED and end.signal != Signal.SIGKILL:
+        return f"{'aborted' if end.signal == Signal.SIGABRT else 'crashed'} with {_signal(end.signal)}{at}"
     if end.way == Way.UNSEEN:
         by_state = {"missing": "left no record here", "not_asked": f"{was} not asked", "unreachable": "did not answer"}
         return by_state.get(end.row.state, f"still {verb(alike, 'runs', 'run')}")
@@ -176,7 +177,7 @@ def _how(alike: list[End]) -> str:
 
 
 def _signal(number: int | None) -> str:
-    return "a signal" if number is None else f"SIG{_SIGNALS[number]}" if number in _SIGNALS else f"signal {number}"
+    return "a signal" if number is None else signal_name(number)
 
 
 def _ranks(ends: list[End]) -> list[int]:
