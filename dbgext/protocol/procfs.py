@@ -3,6 +3,8 @@
 import functools
 import os
 
+_PF_EXITING = 4
+
 
 def read_text(path: str) -> str:
     """Unbuffered, which takes a third of the time: a sidecar reads dozens of these each second of a pause."""
@@ -22,6 +24,12 @@ def start_ticks(pid: int) -> int | None:
     """When a live process began, which tells it from a later one with the same pid."""
     fields = stat_fields(pid)
     return int(fields[19]) if fields and fields[0] not in "ZX" else None
+
+
+def is_dying(pid: int) -> bool:
+    """The kernel is taking it apart, which for a large process takes a while."""
+    fields = stat_fields(pid)
+    return bool(fields and int(fields[6]) & _PF_EXITING)
 
 
 def image(pid: int) -> str | None:

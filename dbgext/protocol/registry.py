@@ -89,11 +89,17 @@ class Process:
 
     def has_vanished(self) -> bool:
         """Whether the process is known to be gone, though nobody noted its exit."""
-        return self.exit is None and self.is_local and procfs.start_ticks(self.pid) != self.start_ticks
+        if self.exit is not None or not self.is_local:
+            return False
+        is_gone = procfs.start_ticks(self.pid) != self.start_ticks
+        return is_gone or (bool(self.box_keeper) and procfs.is_dying(self.pid) and not self._has_box_keeper())
 
     def is_being_noted(self) -> bool:
         """Whether it has just gone, and its sidecar has yet to tell how."""
-        return self.has_vanished() and _SIDECAR in " ".join(procfs.command(self.box_keeper or 0))
+        return self.has_vanished() and self._has_box_keeper()
+
+    def _has_box_keeper(self) -> bool:
+        return _SIDECAR in " ".join(procfs.command(self.box_keeper or 0))
 
     def may_be_alive(self) -> bool:
         return self.exit is None and not self.has_vanished()
