@@ -32,6 +32,13 @@ OLD_TIMEOUT = (
 ABORT = (
     "terminate called after throwing an instance of 'c10::Error'\n  what():  CUDA error: unspecified launch failure\n"
 )
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory"
+SEGFAULT = "Fatal Python error: Segmentation fault\n"
+SHELL_KILLED = "job.sh: line 9:  4711 Killed                  {}\n"
+EXCEPTION_GROUP = (
+    '  + Exception Group Traceback (most recent call last):\n  |   File "/w/train.py", line 3, in <module>\n'
+    "  | ExceptionGroup: bad (1 sub-exception)\n"
+)
 DEEPSPEED_DONE = "[INFO] [launch.py:347:main] Process {} exits successfully.\n"
 DEEPSPEED_EXIT = "[ERROR] [launch.py:321:sigkill_handler] ['python', '--local_rank=1'] exits with return code = {}\n"
 IN_CHECKPOINT = (
@@ -86,7 +93,55 @@ RULES = {
     "an exit whose reason may be hidden": (torchrun({2: 1}), answer("failed", "raised", suspects=[2])),
     "an exit, and its victims' errors": (traceback(LOST_PEER, 0) + torchrun({2: 1}), raised(2)),
     "an abort with no tag": (ABORT + torchrun({3: -6}), raised(3)),
+    "an error that quotes a frame": (
+        traceback('RuntimeError: overwritten. Stack trace: File "/w/model.py", line 7, in forward', 1),
+        raised(1),
+    ),
+    "an exception group": (prefixed("[rank1]: ", EXCEPTION_GROUP) + torchrun({1: 1}), raised(1)),
+    "an untagged error of most ranks": (
+        traceback() * 3 + torchrun({2: 1}),
+        answer("failed", "raised", suspects=[2]),
+    ),
+    "an untagged error, printed twice": (traceback() * 2 + torchrun({2: 1}), raised(2)),
+    "NCCL out of memory": (
+        traceback(f"{NCCL_ERROR}\nncclUnhandledCudaError: x\nLast error:\nCuda failure 'out of memory'")
+        + torchrun({2: 1}),
+        answer("failed", "out_of_memory", [2]),
+    ),
+    "cuBLAS out of memory": (
+        traceback("RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED", 1),
+        answer("failed", "out_of_memory", [1]),
+    ),
+    "gloo's abort on macOS": (
+        "libc++abi: terminating due to uncaught exception of type gloo::EnforceNotMet: op.nread == op.preamble.nbytes\n"
+        + torchrun({1: -6}, workers=2),
+        answer("failed", "mismatch", suspects=[0, 1]),
+    ),
+    "a crash with no launcher's word": (BANNER + SEGFAULT, answer("failed", "killed")),
+    "a helper's crash, and many more steps": (BANNER + SEGFAULT + steps(200), UNKNOWN),
+    "an AMD GPU's fault": ("Memory access fault by GPU node-9 on address 0x7f.\n", answer("failed", "killed")),
+    "the shell's word of the launcher": (BANNER + SHELL_KILLED.format("torchrun t.py"), answer("failed", "killed")),
+    "the shell's word of another command": (BANNER + SHELL_KILLED.format("python monitor.py"), UNKNOWN),
     # Which came first.
+    "an error, and Ctrl-C while the launcher stops the others": (
+        traceback() + "Sending process 5 closing signal SIGTERM\nReceived 2 death signal, shutting down workers\n",
+        raised(),
+    ),
+    "a rank that ran out of memory while it was being stopped": (
+        traceback(OUT_OF_MEMORY, 0) + failure({0: 1}) + traceback(OUT_OF_MEMORY, 1, line=3),
+        answer("failed", "out_of_memory", [0, 1]),
+    ),
+    "a timeout whose line was wrapped": (
+        timeout(1).replace("timeout: ", "timeout:\n") + torchrun({1: -6}, workers=2),
+        answer("hung", "absent", [0]),
+    ),
+    "an old Slurm's memory limit": (
+        "slurmstepd: error: Step 7.0 exceeded memory limit (2 > 1), being killed\n" + cancelled(reason=""),
+        answer("failed", "out_of_memory"),
+    ),
+    "a failed node": ("srun: error: Node failure on n3\n", TERMINATED),
+    "PBS's time limit": (BANNER + "=>> PBS: job killed: walltime 61 exceeded limit 60\n", TERMINATED),
+    "LSF's time limit": (BANNER + "TERM_RUNLIMIT: job killed after reaching LSF run time limit.\n", TERMINATED),
     "a victim that torchrun calls the root cause": (
         traceback(LOST_PEER, 0) + traceback(rank=2) + torchrun({0: 1}),
         raised(2),
@@ -208,6 +263,11 @@ RULES = {
     "different calls in different groups": (
         timeout(0, group="1") + timeout(1, op="BROADCAST", group="2", group_rank=0),
         answer("hung"),
+    ),
+    "a dump that a user asked for": ("[rank0]:[E404 P.cpp:1] ProcessGroupNCCL preparing to dump debug info\n", UNKNOWN),
+    "counts of mere progress": (
+        "[rank0]:[I404 P.cpp:1] [PG ID 0 Rank 0] last enqueued work: 5\n" + traceback(rank=1),
+        raised(1),
     ),
     # Finishing.
     "DeepSpeed's word of every rank": (

@@ -83,6 +83,7 @@ def _read(blocks: Blocks, path: Path, name: str, sieve: Sieve) -> tuple[Log, Rep
     for position, block in enumerate(blocks):
         collector.add(block.data)
         if not position:
+            reader.begin_with(decoded(block.data[:_END_BYTES]))
             reader.glance_at(decoded(block.data[:glance]))
         sieve.sift(block, reader)
         if block.is_last:

@@ -17,7 +17,7 @@ _WORDS: dict[ErrorKind, tuple[str, ...]] = {
         "is killed by signal: Terminated",
     ),
     "mismatch": (
-        r"op\.(preamble\.length|nbytes) (<=|==) ",
+        r"op\.(preamble\.length|nbytes|nread) (<=|==) ",
         "Detected mismatch between collectives on ranks",
         "DDP expects same model across all ranks",
         "appears not to match (sizes|strides) of the same param",
@@ -56,7 +56,8 @@ _WORDS: dict[ErrorKind, tuple[str, ...]] = {
         r"^MemoryError\b",
         r"_ArrayMemoryError\b",
         "(CUDA|HIP|XPU)( error:)? out of memory",
-        "Cuda failure 2 'out of memory'",
+        "Cuda failure (2 )?'out of memory'",
+        "CU(BLAS|DNN)_STATUS_ALLOC_FAILED",
         "DefaultCPUAllocator: (can't allocate|not enough) memory",
         "std::bad_alloc",
         r"\[Errno 12\] Cannot allocate memory",

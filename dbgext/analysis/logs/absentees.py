@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from dbgext.analysis.logs.facts import Facts, Trouble, ranks_of
-from dbgext.tables.logs.events import DEFAULT_GROUP, Abort, Counts, Frozen
+from dbgext.tables.logs.events import DEFAULT_GROUP, Abort, Counts, Frozen, Stop
 from dbgext.tables.signals import Signal
 
 # monitored_barrier's message, and the key under which each rank of gloo's default group gives its address.
@@ -12,6 +12,7 @@ _NAMES_RANKS = re.compile(
     r"Ranks? (\d{1,7}(?:, \d{1,7}){0,999}) failed to pass|keys: /default_pg/0//cpu//0/(?:rank_)?(\d{1,7})\b"
 )
 _ENOUGH_WAITERS = 3  # With so many, a gap among their numbers is no accident of where the log was cut.
+_MANY_WAITERS = 7  # The same, in a log that stops before the job's end.
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,12 @@ def absentees(timeouts: list[Trouble], cut_off: list[Trouble], facts: Facts) -> 
         # The numbers are those in the group, which the silence of all other ranks would bear out.
         return Absentees(sorted(named), named == silent or all("default_pg" in each.text for each in timeouts))
     # Of several silent ranks, some may have waited too, and been stopped before their own time was up.
-    is_size_sure = facts.identities.is_size_known or len(told) >= _ENOUGH_WAITERS
+    has_ended = bool(facts.deaths or facts.terminations or facts.all(Stop) or facts.all(Abort))
+    is_size_sure = facts.identities.is_size_known or len(told) >= (_ENOUGH_WAITERS if has_ended else _MANY_WAITERS)
     have_all_others_told = max(len(told), nameless) == len(facts.ranks) - 1
-    return Absentees(sorted(silent), len(silent) == 1 and is_size_sure and have_all_others_told and not facts.is_merged)
+    breaks_off = not has_ended and any(log.cut_line for log in facts.logs)
+    is_silence_real = not (facts.is_merged or facts.lacks_a_beginning or breaks_off)
+    return Absentees(sorted(silent), len(silent) == 1 and is_size_sure and have_all_others_told and is_silence_real)
 
 
 def _counts_of_the_others(timeouts: list[Trouble], facts: Facts) -> dict[int, Counts]:

@@ -7,7 +7,7 @@ from dbgext.analysis.logs.facts import Death, Facts, ranks_of
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line
 from dbgext.protocol.places import Stack, own_frame
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.tables.logs.events import Exit, MemoryKill, Stood
+from dbgext.tables.logs.events import Crash, Exit, MemoryKill, Stood
 from dbgext.tables.signals import Signal, signal_name
 
 USE_LESS_OF_THE_HOST = "Give the job more host memory, or use less: fewer DataLoader workers, or less prefetching."
@@ -16,6 +16,7 @@ _BY_SIGNAL = {
     -Signal.SIGTERM: "Find who sent the signal: it was not the launcher.",
     -Signal.SIGBUS: "A full /dev/shm is the usual cause. Give the container more shared memory.",
 }
+_ENDS_OF_A_WAITER = (-Signal.SIGABRT, -Signal.SIGSEGV)  # As NCCL's watchdog takes it down.
 _AFTER_A_CRASH = "Native code crashed. With PYTHONFAULTHANDLER=1 the rank prints its stack as it does."
 _AFTER_AN_EXIT = "Look at what that rank printed last. A filter or a redirection may have hidden its error."
 
@@ -64,17 +65,21 @@ def explain_killed(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding
     was = verb(ranks or [None], "was", "were")
     how = "died, and the log does not say of what" if code is None else f"{was} killed by {signal_name(-code)}"
     evidence = [*quoter.alike([death.at for death in deaths]), *launchers_word(ranks, facts, quoter)]
+    crashes = [quoter.quote(each.at) for each in facts.all(Crash)[-1:] if code != -Signal.SIGKILL]
     finding = Finding(
         f"{_subject(deaths)} {how}{at_line(next(iter(stacks.values()), ()))}",
         "killed",
         ranks,
-        [*dict.fromkeys(evidence), *quoter.last_output(facts, deaths[0].at)],
+        [*dict.fromkeys(evidence), *crashes, *quoter.last_output(facts, deaths[0].at)],
         _BY_SIGNAL.get(code or -Signal.SIGKILL, _AFTER_A_CRASH),
         RELAUNCH,
         [place(rank, frame) for rank, stack in stacks.items() if (frame := own_frame(stack))],
     )
     if not ranks and (victims := ranks_of(facts.of_kind("lost_peer"))):
         finding.suspects = sorted(facts.ranks.difference(victims))
+    if code in _ENDS_OF_A_WAITER and facts.lacks_a_beginning:
+        finding.summary += ", perhaps after a timeout that the log does not reach back to"
+        finding.culprits, finding.suspects = [], finding.suspects or ranks
     pids = {None, *(death.who.pid for death in deaths)}
     kills = [each for each in facts.all(MemoryKill) if each.pid in pids]
     if kills and code in (-Signal.SIGKILL, None):
@@ -88,7 +93,9 @@ def explain_exited(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding
     """Status 1 is also that of a victim whose error is hidden. That is ruled out if the other victims' are shown."""
     ranks = ranks_of(deaths)
     would_be_shown = bool(facts.of_kind("lost_peer")) and facts.identities.shown.issuperset(ranks)
-    is_no_victim = deaths[0].code != 1 or would_be_shown or len(facts.ranks) == 1
+    would_be_shown &= not facts.lacks_a_beginning
+    is_alone = len(facts.ranks) == 1 and not facts.lacks_a_beginning
+    is_no_victim = deaths[0].code != 1 or would_be_shown or is_alone
     is_first = len(deaths) == 1 and facts.identities.has_one_node and is_no_victim
     return Finding(
         f"{_subject(deaths)} exited with status {deaths[0].code}, and the log does not show why",
@@ -98,6 +105,21 @@ def explain_exited(deaths: list[Death], facts: Facts, quoter: Quoter) -> Finding
         _AFTER_AN_EXIT,
         RELAUNCH,
         suspects=[] if is_first else ranks,
+    )
+
+
+def crash(facts: Facts, quoter: Quoter) -> Finding | None:
+    """With no launcher's word, only the end of the log shows that the job did not go on."""
+    if not (crashes := [each for each in facts.all(Crash) if facts.is_near_the_end(each.at)]):
+        return None
+    stack = next((each.stack for each in reversed(facts.all(Stood))), ())
+    return Finding(
+        f"a process crashed: {crashes[0].how}{at_line(stack)}",
+        "killed",
+        evidence=quoter.alike([each.at for each in crashes]),
+        remedy=_AFTER_A_CRASH,
+        next_step=RELAUNCH,
+        suspects=sorted({rank for each in crashes if (rank := facts.identities.rank(each.at)) is not None}),
     )
 
 

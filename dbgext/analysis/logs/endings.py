@@ -2,7 +2,6 @@
 
 from dbgext.analysis.explain.findings import Finding
 from dbgext.analysis.logs.facts import Facts, ranks_of
-from dbgext.analysis.logs.last_words import REACH
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, error_words, grouped, likeness, places, who
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.logs.events import Error, Finish
@@ -82,9 +81,8 @@ def unexplained_deaths(facts: Facts, quoter: Quoter) -> Finding | None:
 def finish(facts: Facts, quoter: Quoter) -> Finding | None:
     """DeepSpeed says it of each rank. Lightning says it of one fit, after which a program may do much more."""
     finishes = facts.all(Finish)
-    last_lines = {log.name: log.last_lines[-1].line for log in facts.logs if log.last_lines}
     is_of_all = len(finishes) >= len(facts.ranks) or not all(each.is_of_one_rank for each in finishes)
-    if not is_of_all or not any(last_lines.get(each.at.file, 0) - each.at.line <= REACH for each in finishes):
+    if not is_of_all or not any(facts.is_near_the_end(each.at) for each in finishes):
         return None
     return Finding("the job ran to its end", evidence=quoter.alike([each.at for each in finishes]) + _survived(facts))
 

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 from dbgext.analysis.logs.identities import Identities
-from dbgext.analysis.logs.last_words import is_a_launchers, last_words
+from dbgext.analysis.logs.last_words import REACH, is_a_launchers, last_words
 from dbgext.protocol.places import Frame, Stack, own_frame
 from dbgext.tables.error_kinds import ErrorKind, kind_of
 from dbgext.tables.logs.events import (
     DEFAULT_GROUP,
+    Abort,
     Counts,
+    Echo,
     Error,
     Event,
     Exit,
@@ -33,6 +35,7 @@ Told = TypeVar("Told", bound=Event)
 OWN_KINDS: tuple[ErrorKind, ...] = ("own", "out_of_memory")
 # Programs catch these all the time, so what happens in their handlers is not their doing.
 _ROUTINE = re.compile(r"StopIteration|_?queue\.Empty|AttributeError|ImportError|ModuleNotFoundError")
+_OF_THE_WATCHDOG = re.compile(r"NCCL|nccl|(CUDA|HIP) error")
 _own_frame_of_many = functools.lru_cache(maxsize=64)(own_frame)  # Thousands of ranks have one stack.
 
 
@@ -96,6 +99,7 @@ class Facts:
         self.identities = Identities(logs)
         self.ranks = set(range(self.identities.world_size))
         self.cut_lines = {(log.name, log.cut_line) for log in logs}
+        self._last_lines = {log.name: log.last_lines[-1].line for log in logs if log.last_lines}
         self.is_merged = bool(self.all(Merge))
         self.terminations = self._terminations()
         terminated = Earliest(each.at for each in self.terminations)
@@ -113,6 +117,24 @@ class Facts:
 
     def of_kind(self, *kinds: ErrorKind) -> list[Trouble]:
         return [trouble for trouble in self.troubles if trouble.kind in kinds]
+
+    def is_near_the_end(self, at: Quote) -> bool:
+        return self._last_lines.get(at.file, 0) - at.line <= REACH
+
+    @functools.cached_property
+    def lacks_a_beginning(self) -> bool:
+        """A log was cut within the job's end, so what came first may be missing. torchrun's summary follows a line."""
+        exits = self.all(Exit)
+        has_early_entry = any(each.who.rank is not None and each.who.pid and each.at.line <= REACH for each in exits)
+        is_in_a_summary = has_early_entry and all(each.launcher is None for each in exits)
+        return is_in_a_summary or any(log.begins_late for log in self.logs)
+
+    def echoes_of_a_timeout(self) -> list[Event]:
+        """The watchdog says the same after an error of NCCL or of the GPU, so none counts beside such a one."""
+        errors = self.of_kind("lost_peer", *OWN_KINDS)
+        if any(each.kind == "lost_peer" or _OF_THE_WATCHDOG.search(each.text) for each in errors):
+            return []
+        return [*self.all(Counts), *self.all(Abort), *self.all(Echo)]
 
     def _terminations(self) -> list[Termination]:
         """When srun ends a step over a failed task, Slurm and the launchers word it as they word `scancel`."""

@@ -11,11 +11,14 @@ from dbgext.tables.signals import Signal
 def first_failures(facts: Facts, quoter: Quoter) -> list[Finding]:
     """What ended ranks of their own, unless the job had hung before."""
     frozen = [each.at for each in facts.all(Frozen)]
-    waited = Earliest(frozen + [each.at for each in facts.of_kind("timeout", "mismatch")])
+    echoes = [each.at for each in facts.echoes_of_a_timeout()]
+    waited = Earliest(frozen + echoes + [each.at for each in facts.of_kind("timeout", "mismatch")])
     unexplained = [death for death in _without_an_error(facts) if not waited.precedes(death.at)]
     killed = deaths.killed_of_their_own(unexplained, facts)
     errors = [each for each in facts.of_kind(*OWN_KINDS) if not waited.precedes(each.at)]
     kinds = grouped(raised.fatal_errors(errors, unexplained, bool(killed), facts), likeness)
+    if facts.lacks_a_beginning:  # The traceback that was cut has lost the program's frames.
+        kinds.sort(key=lambda kind: kind[0].frame is None)
     if kinds:  # A process can crash as it goes down after a peer. Nothing in it raises SIGKILL.
         killed = [death for death in killed if death.code == -Signal.SIGKILL and not death.is_late]
 

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
 from dbgext.analysis.logs.facts import Earliest, Facts, Trouble, ranks_of
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, grouped, places, plain, who
-from dbgext.protocol.places import is_in_torch
-from dbgext.tables.logs.events import DEFAULT_GROUP
+from dbgext.protocol.places import Stack, is_in_torch
+from dbgext.tables.logs.events import DEFAULT_GROUP, StoodBy
+from dbgext.tables.signals import Signal
 
 _OWN_CALL = re.compile(
     r"is running collective: CollectiveFingerPrint\((?:SequenceNumber=\d+,? ?)?OpType=(\w+)(.{0,200})"
@@ -26,18 +28,37 @@ def reported_mismatch(facts: Facts, quoter: Quoter) -> Finding | None:
         return None
     if len(sides := grouped(reports, _checked_call)) > 1 and all(map(_checked_call, reports)):
         return _between(sides, _checked_call, quoter, unheard=len(facts.ranks) - len(ranks_of(reports)))
+    reports = _with_its_rank(reports, facts)
     peers = facts.of_kind("lost_peer", "timeout")
+    lines = sorted(grouped((each for each in [*reports, *peers] if each.frame), lambda each: each.frame), key=len)
     is_of_ddp = any(word in reports[0].text for word in ("DDP expects", "same param"))
     about = "the model that DDP wraps" if is_of_ddp else "a collective or the size of its tensor"
     return Finding(
-        f"the ranks disagreed on {about}{at_line(reports[0].stack)}, and the log does not show which are right",
+        f"the ranks disagreed on {about}{_at_lines(lines)}, and the log does not show which are right",
         "mismatch",
         evidence=quoter.troubles(reports, "noticed it") + quoter.troubles(peers, "then failed"),
         remedy=_SAME_MODEL if is_of_ddp else _REMEDY,
         next_step=RELAUNCH,
-        where=places(group[0] for group in grouped([*reports, *peers], lambda each: each.frame)),
+        where=places(alike[0] for alike in lines),
         suspects=sorted(facts.ranks),
     )
+
+
+def _with_its_rank(reports: list[Trouble], facts: Facts) -> list[Trouble]:
+    """gloo aborts in a thread of its own, with no tag. The launcher names the rank, and faulthandler its call."""
+    aborted = ranks_of(death for death in facts.deaths if death.code == -Signal.SIGABRT)
+    if len(reports) > 1 or reports[0].stack or len(aborted) > 1:
+        return reports
+    stacks = (each.stack for each in facts.all(StoodBy) if reports[0].at.precedes(each.at))
+    stack = next(filter(_call_in, stacks), ())
+    rank = aborted[0] if aborted and reports[0].rank is None else reports[0].rank
+    return [replace(reports[0], rank=rank, stack=stack)]
+
+
+def _at_lines(lines: list[list[Trouble]]) -> str:
+    if len(lines) < 2:
+        return at_line(lines[0][0].stack) if lines else ""
+    return f": {' against '.join(f'{who(alike)}{at_line(alike[0].stack)}' for alike in (lines[0], lines[-1]))}"
 
 
 def mismatch_in_timeouts(waits: list[Trouble], facts: Facts, quoter: Quoter) -> Finding | None:
@@ -74,7 +95,11 @@ def _checked_call(trouble: Trouble) -> str:
 
 
 def _called(trouble: Trouble) -> str:
-    calls = (frame.function for frame in trouble.stack if is_in_torch(frame.file, "torch.distributed.distributed_c10d"))
+    return _call_in(trouble.stack)
+
+
+def _call_in(stack: Stack) -> str:
+    calls = (frame.function for frame in stack if is_in_torch(frame.file, "torch.distributed.distributed_c10d"))
     return next(calls, "")
 
 

@@ -46,19 +46,26 @@ def _may_explain(errors: list[Trouble], exited: list[Death], facts: Facts) -> li
         fitting = [each for each in errors if each.rank is None or not ranks.isdisjoint((each.rank, None))]
         surest = max((each.standing for each in fitting), default=None)
         return [each for each in fitting if each.standing == surest]
-    if facts.terminations or facts.of_kind("timeout", "mismatch", "outside"):
+    if _was_ended_from_outside(facts) or facts.of_kind("timeout", "mismatch"):
         return []
     has_peers_died = bool(facts.of_kind("lost_peer"))
     return [each for each in errors if each.standing == Standing.LIKELY or (has_peers_died and each.rank is not None)]
 
 
+def _was_ended_from_outside(facts: Facts) -> bool:
+    """Not if torchrun had begun to stop its workers before, which it does only when one has failed."""
+    stopping = Earliest(stop.at for stop in facts.all(Stop) if stop.launcher is not None)
+    told = [*(each.at for each in facts.terminations), *(each.at for each in facts.of_kind("outside"))]
+    return not all(map(stopping.precedes, told))
+
+
 def _without_followers(raised: list[Trouble], facts: Facts, is_any_killed: bool) -> list[Trouble]:
-    """Errors of communication follow any other, and those of a rank that was being stopped follow all."""
+    """Errors of communication follow any other, and those of a rank that was being stopped, but for memory, all."""
     stopping = Earliest(stop.at for stop in facts.all(Stop))
     own = [each for each in raised if not _may_be_a_peers_doing(each, facts)]
     early = {likeness(each) for each in own if not stopping.precedes(each.at)}
     if early or is_any_killed:
-        return [each for each in own if likeness(each) in early]
+        return [each for each in own if likeness(each) in early or (early and each.kind == "out_of_memory")]
     return own or raised
 
 
@@ -102,7 +109,14 @@ def explain_raised(group: list[Trouble], is_only_kind: bool, facts: Facts, quote
         finding.remedy = _CHECK_LINKS
         if not is_everyone:
             finding.culprits, finding.suspects = [], sorted({*culprits, *suspects})
+    elif not is_everyone and _may_have_waited(facts):
+        finding.culprits, finding.suspects = [], sorted({*culprits, *suspects})
     return finding
+
+
+def _may_have_waited(facts: Facts) -> bool:
+    """After NCCL's timeout a waiter can run on into any error. Peers that lost it show a job that had not hung."""
+    return facts.lacks_a_beginning and len(facts.ranks) > 1 and not facts.of_kind("lost_peer")
 
 
 def _by_their_exits(group: list[Trouble], is_only_kind: bool, facts: Facts) -> tuple[list[int], list[int]]:
@@ -114,4 +128,6 @@ def _by_their_exits(group: list[Trouble], is_only_kind: bool, facts: Facts) -> t
         return [], ended
     if len(group) >= len(facts.ranks) > 1 and group[0].stack and facts.identities.is_size_known:
         return sorted(facts.ranks - named), []
-    return (ended, []) if len(ended) <= len(group) else ([], ended)
+    # Of an error that most ranks had, the launcher names only the quickest. One rank may print its own twice.
+    is_widespread = len(group) > max(2 * len(ended), len(facts.ranks) / 2)
+    return ([], ended) if is_widespread or len(ended) > len(group) else (ended, [])

@@ -2,26 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from dbgext.analysis.logs.attempts import cut_before_last, is_uncaught, node_of
 from dbgext.tables.logs.events import (
     Error,
-    Event,
     Exit,
     Finish,
-    GiveUp,
     Log,
-    Size,
     SlurmJob,
-    Standing,
-    Start,
-    Stop,
     Termination,
     minutes_of,
 )
 
-_WENT_ON = 30  # Lines after torchrun's word of a failure, with no other, which show that it started over.
-_MINUTES_TO_DIE = 10  # Of a job that is ended from outside.
 _MINUTES_BETWEEN_NODES = 180  # The others may wait for a dead node as long as their timeout.
 
 
@@ -44,7 +37,7 @@ class Run:
 
 
 def last_run(logs: list[Log]) -> Run:
-    parts = {log.name: _cut_before_last(log) for log in logs}
+    parts = {log.name: cut_before_last(log) for log in logs}
     kept, others = _last_job([last for _, last in parts.values()])
     attempt = max((log.attempt or 0 for log in kept), default=0)
     latest = [log for log in kept if log.attempt in (None, attempt)]
@@ -63,72 +56,6 @@ def signs_of(logs: list[Log], world_size: int | None = None) -> Signs:
         min(times, default=None),
         max(times, default=None),
     )
-
-
-def _cut_before_last(log: Log) -> tuple[Log | None, Log]:
-    """A restart keeps the job's size. A new launch may not."""
-    launch = max([0, *_starts_after_an_end(log.events), *_second_deaths(log.events)])
-    start = launch + max(_restarts(log.events[launch:], log), default=0)
-    if not start:
-        return None, log
-    lasting = [event for event in log.events[launch:start] if isinstance(event, Size | SlurmJob)]
-    before = replace(log, events=log.events[:start], last_lines=[log.events[start - 1].at])
-    return before, replace(log, events=[*lasting, *log.events[start:]])
-
-
-def _starts_after_an_end(events: list[Event]) -> Iterator[int]:
-    """A launcher begins again, or anything happens long after the job was ended from outside."""
-    end, dead_by = 0, None
-    for index, event in enumerate(events):
-        is_long_after = dead_by is not None and event.at.time and minutes_of(event.at.time) > dead_by
-        if end and (isinstance(event, Start) or is_long_after):
-            yield end
-            end, dead_by = 0, None
-        if isinstance(event, Termination) and event.at.time:
-            dead_by = minutes_of(event.at.time) + _MINUTES_TO_DIE
-        if isinstance(event, GiveUp | Termination | Finish) or (end and isinstance(event, Exit | Stop)):
-            end = index + 1
-
-
-def _second_deaths(events: list[Event]) -> Iterator[int]:
-    """A node has one summary in a run, and a rank that it lists raises nothing afterwards."""
-    end = 0
-    roots: dict[int, int | None] = {}
-    listed: set[int | None] = set()
-    for index, event in enumerate(events):
-        node = _node_of(event)
-        is_summarised_again = isinstance(event, Exit) and node in roots and roots[node] != event.who.pid
-        if end and (is_summarised_again or (_is_uncaught(event) and event.at.speaker.rank in listed)):
-            yield end
-            end, roots, listed = 0, {}, set()
-        if isinstance(event, Exit) and node is not None:
-            end, roots[node] = index + 1, event.who.pid
-            listed.add(event.who.rank)
-
-
-def _node_of(event: Event) -> int | None:
-    """For the last entry of a summary, the first rank of its node."""
-    if not (isinstance(event, Exit) and event.ends_a_summary) or event.who.rank is None:
-        return None
-    return event.who.rank - (event.who.local or 0)
-
-
-def _restarts(events: list[Event], log: Log) -> Iterator[int]:
-    """torchrun says nothing of a restart by default. It reports a failure, and then does not give up."""
-    by_launcher: dict[Hashable, dict[int | None, int]] = defaultdict(dict)
-    for index, event in enumerate(events):
-        if isinstance(event, Exit) and event.launcher is not None:
-            by_launcher[event.at.speaker, event.launcher][event.who.pid] = index
-    summaries = sum(_node_of(event) is not None for event in events)
-    if sum(map(len, by_launcher.values())) <= summaries:
-        return  # In containers, the launchers of several nodes have one pid.
-    has_given_up = summaries or any(isinstance(event, GiveUp) for event in events)
-    for by_worker in by_launcher.values():
-        *earlier, last = sorted(by_worker.values())
-        ends = (event.at for event in events[last + 1 :] if isinstance(event, Error | Exit | Termination))
-        next_line = next(ends, log.last_lines[-1] if log.last_lines else events[last].at).line
-        went_on = not has_given_up and next_line - events[last].at.line > _WENT_ON
-        yield from (index + 1 for index in ([last] if went_on else earlier))
 
 
 def _last_job(logs: list[Log]) -> tuple[list[Log], list[str]]:
@@ -171,13 +98,9 @@ def _claims(files: list[Log]) -> Iterator[tuple[Hashable, Hashable]]:
         for event in log.events:
             if isinstance(event, SlurmJob):
                 yield "id", event.number
-            elif isinstance(event, Exit) and (node := _node_of(event)) is not None:
+            elif isinstance(event, Exit) and (node := node_of(event)) is not None:
                 yield ("first pid to fail on the node of rank", node), event.who.pid
             elif log.folder and event.at.speaker.rank is not None:
                 yield ("folder of rank", event.at.speaker.rank), log.folder
-            elif isinstance(event, Error) and _is_uncaught(event) and event.at.speaker.rank is not None:
+            elif isinstance(event, Error) and is_uncaught(event) and event.at.speaker.rank is not None:
                 yield ("last frame of rank", event.at.speaker.rank), event.stack[-1]
-
-
-def _is_uncaught(event: Event) -> bool:
-    return isinstance(event, Error) and event.standing == Standing.FATAL and bool(event.stack)

@@ -7,7 +7,7 @@ from dbgext.analysis.explain.absence import REMEDIES
 from dbgext.analysis.explain.findings import Finding, verb
 from dbgext.analysis.explain.stuck import CHECK_DEVICES
 from dbgext.analysis.logs.absentees import Absentees, absentees
-from dbgext.analysis.logs.facts import Facts, Trouble, ranks_of
+from dbgext.analysis.logs.facts import Earliest, Facts, Trouble, ranks_of
 from dbgext.analysis.logs.mismatches import mismatch_in_timeouts
 from dbgext.analysis.logs.words import RELAUNCH, Quoter, at_line, grouped, likeness, places, plain, who
 from dbgext.protocol.ranksets import name_ranks
@@ -64,12 +64,14 @@ def frozen_watchdog(facts: Facts, quoter: Quoter) -> Finding | None:
 def timeout_elsewhere(facts: Facts, quoter: Quoter) -> Finding | None:
     """Every rank hears of a timeout. torch sends the same signal when a rank has lost a peer."""
     told = [each for each in facts.all(Counts) if not each.is_of_own_work]
-    if not told or facts.of_kind("lost_peer"):
+    ended = Earliest(each.at for each in facts.terminations)
+    echoes = [each.at for each in told or facts.echoes_of_a_timeout() if not ended.precedes(each.at)]
+    if not echoes or facts.of_kind("lost_peer"):
         return None
-    least = min(each.enqueued for each in told)
+    least = min((each.enqueued for each in told), default=0)
     return Finding(
         "a collective timed out, but the line that says which is not in this log",
-        evidence=quoter.alike([each.at for each in told]),
+        evidence=quoter.alike(echoes),
         remedy=_ADD_OTHER_NODES,
         next_step=RELAUNCH,
         suspects=_speakers([each for each in told if each.enqueued == least and not each.has_waited], facts),
@@ -85,7 +87,8 @@ def _is_at_startup(trouble: Trouble) -> bool:
 
 
 def _calls(timeouts: list[Trouble]) -> list[list[Trouble]]:
-    """The ranks in each call, the fewest first. A log that is cut may lack a rank's group or stack."""
+    """The ranks in each call, the fewest first. A log that is cut may lack a rank's call, group or stack."""
+    timeouts = [each for each in timeouts if each.timeout or each.stack] or timeouts
     has_groups, has_stacks = all(each.group for each in timeouts), all(each.stack for each in timeouts)
 
     def call_of(trouble: Trouble) -> Hashable:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
 from dbgext.analysis.explain.judgement import Judgement
-from dbgext.analysis.logs import endings
+from dbgext.analysis.logs import deaths, endings
+from dbgext.analysis.logs.attempts import lines_after_the_end
 from dbgext.analysis.logs.facts import Facts
 from dbgext.analysis.logs.failures import first_failures
 from dbgext.analysis.logs.machines import gpu_errors, memory_kills
@@ -37,6 +38,7 @@ _ENDS: tuple[tuple[str, Callable[[Facts, Quoter], Finding | None]], ...] = (
     ("failed", endings.lost_peer),
     ("failed", endings.launcher_failure),
     ("failed", endings.unexplained_deaths),
+    ("failed", deaths.crash),
     ("finished", endings.finish),
 )
 
@@ -95,7 +97,10 @@ def _also(findings: list[Finding]) -> str:
 def _which_run(run: Run) -> str:
     if run.other_jobs:
         return " The files are of several jobs, and this is the last."
-    return " This is the last of several attempts or runs." if run.earlier else ""
+    said = " This is the last of several attempts or runs." if run.earlier else ""
+    if lines := max(map(lines_after_the_end, run.logs), default=0):
+        said += f" The log goes on for about {lines:,} lines after that, which may be of another run."
+    return said
 
 
 def _left_out(run: Run, quoter: Quoter) -> list[str]:

@@ -121,6 +121,8 @@ def blind_spots(facts: Facts) -> list[str]:
         said.append(f"The log does not say whether the job has ranks above {max(facts.ranks)}.")
     if any(each.launcher is not None for each in facts.all(Exit)) and not facts.all(GiveUp):
         said.append("torchrun's summary is missing: the log is cut, or torchrun restarted the job.")
+    if facts.lacks_a_beginning:
+        said.append("The log begins after the trouble did. If it was cut, the first failure may be missing.")
     if facts.is_merged:
         said.append("Ray has merged the lines of several ranks. RAY_DEDUP_LOGS=0 would show each.")
     return said

@@ -1,6 +1,6 @@
-"""What Slurm, the kernel and the GPU's driver print."""
+"""What schedulers, the shell, the kernel and the GPU's driver print."""
 
-from dbgext.tables.logs.events import Event, Exit, MemoryKill, Quote, Size, SlurmJob, Termination, Who, Xid
+from dbgext.tables.logs.events import Event, Exit, GiveUp, MemoryKill, Quote, Size, SlurmJob, Termination, Who, Xid
 from dbgext.tables.logs.forms import Forms, Found
 from dbgext.tables.logs.launcher_messages import exit_code
 from dbgext.tables.logs.prefixes import number
@@ -28,14 +28,37 @@ _SIGNAL_BY_WORDS = {
 
 @forms.reads(
     " CANCELLED AT ",
-    pattern=r"\*\*\* (JOB|STEP) (\d{1,12})\S{0,20} (?:ON \S{1,200} )?CANCELLED AT \S{1,40}"
+    pattern=r"\*\*\* ?(JOB|STEP) (\d{1,12})\S{0,20} (?:ON \S{1,200} )?CANCELLED AT \S{1,40}"
     r"(?: DUE TO ([A-Z ]{1,20}))?",
 )
 def _cancelled(at: Quote, found: Found) -> list[Event]:
     """The node that it names only reports it."""
-    how = _BY_REASON.get((found[3] or "").strip())
-    termination = Termination(at, how or "the Slurm job was cancelled", is_of_the_job=bool(how) or found[1] == "JOB")
+    reason = (found[3] or "").strip()
+    if how := _BY_REASON.get(reason):
+        termination = Termination(at, how, is_of_the_job=True, may_requeue=reason != "TIME LIMIT")
+    else:
+        termination = Termination(at, "the Slurm job was cancelled", is_of_the_job=found[1] == "JOB")
     return [SlurmJob(at, int(found[2])), termination]
+
+
+@forms.reads("srun: error: ", pattern=r"srun: error: Node failure on ")
+def _node_failed(at: Quote, _: Found) -> Event:
+    return Termination(at, _BY_REASON["NODE FAILURE"], is_of_the_job=True, may_requeue=True)
+
+
+@forms.reads("PBS: job killed: walltime", "TERM_RUNLIMIT: job killed", is_sign=False)
+def _out_of_time(at: Quote, _: Found) -> Event:
+    return Termination(at, "the scheduler ended the job at its time limit", is_of_the_job=True)
+
+
+@forms.reads(
+    *(f" {words:<11}" for words in ("Killed", "Aborted", "Segmentation fault", "Bus error")),
+    pattern=rf"line \d{{1,6}}: +\d{{1,9}} ({'|'.join(_SIGNAL_BY_WORDS)}) .{{0,400}}?"
+    r"(?:torchrun|torch\.distributed\.|accelerate launch|deepspeed )",
+)
+def _launcher_died(at: Quote, found: Found) -> list[Event]:
+    """A job's script may well kill its other commands."""
+    return [Exit(at, Who(), -_SIGNAL_BY_WORDS[found[1]]), GiveUp(at)]
 
 
 @forms.reads(
@@ -53,11 +76,13 @@ def _tasks_ended(at: Quote, found: Found) -> list[Event]:
 
 
 @forms.reads("oom_kill event", "oom-kill event", pattern=r"Detected \d+ oom.kill event")
+@forms.reads("exceeded memory limit", pattern=r"slurmstepd.{0,100} exceeded memory limit")
+@forms.reads("PBS: job killed: mem", "TERM_MEMLIMIT: job killed", is_sign=False)
 def _step_out_of_memory(at: Quote, _: Found) -> Event:
     return MemoryKill(at, None)
 
 
-@forms.reads("ut of memory: Kill", pattern=r"memory: Kill(?:ed)? process (\d{1,9}) ")
+@forms.reads("ut of memory: Kill", pattern=r"memory: Kill(?:ed)? process (\d{1,9})\b")
 def _kernel_out_of_memory(at: Quote, found: Found) -> Event:
     return MemoryKill(at, int(found[1]))
 

@@ -90,6 +90,18 @@ class Abort(Event):
 
 
 @dataclass(slots=True)
+class Echo(Event):
+    """What NCCL's watchdog prints on any rank, once a collective has timed out or failed somewhere."""
+
+
+@dataclass(slots=True)
+class Crash(Event):
+    """A process says that it dies of a signal. It may be a rank's helper."""
+
+    how: str  # A noun.
+
+
+@dataclass(slots=True)
 class Merge(Event):
     """Ray has shown one rank's line for the alike lines of several."""
 
@@ -109,6 +121,11 @@ class Stood(Event):
     """Where a rank crashed, or issued the collective that failed."""
 
     stack: Stack
+
+
+@dataclass(slots=True)
+class StoodBy(Stood):
+    """Where a thread stood while another of its process crashed."""
 
 
 @dataclass(slots=True)
@@ -142,6 +159,7 @@ class Termination(Event):
 
     how: str  # A clause.
     is_of_the_job: bool = False  # Else it may be srun's end of a step, over a task that failed.
+    may_requeue: bool = False  # The job may then start again, and write on in the same file.
 
 
 @dataclass(slots=True)
@@ -205,6 +223,7 @@ class Log:
     last_lines: list[Quote] = field(default_factory=list)
     cut_line: int | None = None  # The last, if no line feed ends it.
     is_distributed: bool = False
+    begins_late: bool = False  # Its first line is already of the job's end, as after `tail`.
     is_thinned: bool = False  # A message came so often that some of its repeats were skipped.
     attempt: int | None = None  # For a file of one rank, from the folders that torchrun put it in.
     folder: str = ""  # That which holds those attempts.

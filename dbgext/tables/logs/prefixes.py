@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from dbgext.tables.logs.events import Who
 
-_TIME = r"(?:\d{4}-\d\d-\d\dT[\d:.,]{8,18}(?:Z|[+-]\d\d:?\d\d)\ (?:std(?:out|err)\ [FP]\ )?)?"
+_TIME = r"(?:\[?\d{4}-\d\d-\d\d[T\ ][\d:.,]{8,18}(?:Z|[+-]\d\d:?\d\d)?\]?\ (?:std(?:out|err)\ [FP]\ )?)?"
 _PREFIXES = re.compile(
     rf"""{_TIME}
-    (?: \[pod/(?P<pod>[^\]\s]{{1,200}})\]\ | (?P<service>[a-z][\w.-]{{0,60}}[-_]\d{{1,4}})\ {{1,40}}\|\ )? {_TIME}
+    (?: \[(?P<pod>pod/[^\]\s]{{1,200}}|[a-z\d]{{1,60}}(?:-[a-z\d]{{1,60}}){{1,12}}-\d{{1,4}})\][ ]
+      | (?P<service>[a-z][\w.-]{{0,60}}[-_]\d{{1,4}})\ {{1,40}}\|\ )? {_TIME}
     (?: \ {{0,5}}(?P<task>\d{{1,6}}):(?:\ |$)
       | \[[^\],\s]{{1,80}},(?:mpirank:)?(?P<mpi>\d{{1,7}})(?:,[\w-]{{1,40}})?\]<std(?:out|err)>:
       | (?=[a-z.-]{{0,60}}\d)(?P<host>[a-z\d][a-z\d.-]{{1,80}}):(?:\ |$) )?

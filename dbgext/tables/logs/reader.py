@@ -4,7 +4,7 @@ import re
 
 from dbgext.protocol.log_lines import Cues, Line
 from dbgext.protocol.places import Stack, is_in_torch
-from dbgext.tables.logs import cluster_messages, launcher_messages, summaries, torch_messages
+from dbgext.tables.logs import beginnings, cluster_messages, launcher_messages, summaries, torch_messages
 from dbgext.tables.logs.events import (
     Error,
     Event,
@@ -16,6 +16,7 @@ from dbgext.tables.logs.events import (
     SlurmJob,
     Standing,
     Stood,
+    StoodBy,
     Stop,
     Termination,
     Timeout,
@@ -35,10 +36,11 @@ _FOREWORDS = {
 # How mp.spawn and Ray Train head a worker's traceback.
 _QUOTING = ("terminated with the following error", " Error Snippet]")
 _QUOTED_RANKS = re.compile(r"-- Process (\d{1,4}) terminated|\[Rank (\d{1,7}(?:,\d{1,7}){0,99}) Error Snippet")
-_STACK_DUMPS = ("Stack trace of the failed collective:", "Current thread 0x")
+_OTHER_THREAD = "Thread 0x0000"
+_STACK_DUMPS = ("Stack trace of the failed collective:", "Current thread 0x", _OTHER_THREAD)
 CUES = Cues(
     all=(*_FORMS, HEADER, _TAGGED_HEADER, *_FOREWORDS, *_QUOTING, *_STACK_DUMPS, *summaries.CUES),
-    hints=(*_FOREWORDS, *(cue for cue, forms in _FORMS.items() if all(form.is_hint for form in forms))),
+    hints=(*_FOREWORDS, _OTHER_THREAD, *(cue for cue, forms in _FORMS.items() if all(form.is_hint for form in forms))),
     heading=HEADER,
 )
 
@@ -89,6 +91,12 @@ class LogReader:
         if self._patience <= 0:
             self._open.clear()
         self.wants_next = bool(self._open)
+
+    def begin_with(self, text: str) -> None:
+        """`text` is the start of the file, before any line of it is read."""
+        self._open = {speaker: Traceback.without_header(speaker) for speaker in beginnings.open_tracebacks(text)}
+        self._patience, self.wants_next = _PATIENCE, bool(self._open)
+        self.log.begins_late = bool(self._open) or beginnings.is_within_an_end(text)
 
     def glance_at(self, text: str) -> None:
         """A part of the file, for what any of its lines may show: that it is of a distributed job, and which ranks."""
@@ -170,7 +178,8 @@ class LogReader:
 
     def _begin_stack_dump(self, speaker: Who, message: str) -> None:
         """torch writes the frames in one piece with the heading, so that only the heading has its tag."""
-        stood = Stood(self._quote(author(speaker, message)), ())
+        kind = StoodBy if _OTHER_THREAD in message else Stood
+        stood = kind(self._quote(author(speaker, message)), ())
         self.log.events.append(stood)
         is_tagged_by_torch = stood.at.speaker.rank is not None
         self._open[speaker._replace(rank=None) if is_tagged_by_torch else speaker] = StackDump(stood)

@@ -4,6 +4,8 @@ from dbgext.tables.logs.events import (
     DEFAULT_GROUP,
     Abort,
     Counts,
+    Crash,
+    Echo,
     Error,
     Event,
     Frozen,
@@ -18,6 +20,7 @@ from dbgext.tables.logs.forms import Forms, Found
 from dbgext.tables.logs.prefixes import number
 
 forms = Forms()
+_OF_A_FAILURE = ("Received", "detected by watchdog", "Timeout at")  # Counts with none of these are mere progress.
 _GROUP = (
     r"\[(?:PG (?:ID )?(?P<id>\d{1,9}) ?)?(?:PG GUID (?P<guid>\w{1,80}) ?)?(?:\([^()]{0,80}\) )?Rank (?P<rank>\d{1,7})\]"
 )
@@ -51,7 +54,9 @@ def _watchdog_timeout(at: Quote, found: Found) -> Event:
     "last enqueued work",
     pattern=_GROUP + r"(?P<why>.{0,400}?)ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,20})",
 )
-def _counts(at: Quote, found: Found) -> Event:
+def _counts(at: Quote, found: Found) -> Event | list[Event]:
+    if not any(word in found["why"] for word in _OF_A_FAILURE):
+        return []
     is_of_own_work = "Received" not in found["why"]
     has_waited = is_of_own_work or "this local rank" in found["why"]
     return Counts(at, _group(found), int(found["enqueued"]), is_of_own_work, has_waited)
@@ -60,6 +65,26 @@ def _counts(at: Quote, found: Found) -> Event:
 @forms.reads("Some NCCL operations have failed or timed out")
 def _taken_down(at: Quote, _: Found) -> Event:
     return Abort(at)
+
+
+@forms.reads("to signal dumping", "recorder dump signal", "the entire process down", "WorkNCCL::checkTimeout")
+def _echo(at: Quote, _: Found) -> Event:
+    """Its word that it prepares a dump is none, since a user can ask a healthy job for one."""
+    return Echo(at)
+
+
+@forms.reads("caught collective operation timeout", pattern=r"(Watchdog caught .{0,30}timeout)(?!.*before timing out)")
+def _broken_timeout(at: Quote, found: Found) -> Event:
+    """The rest of its line is cut off, or was wrapped onto the next."""
+    return Error(at, at.speaker, found[1], Standing.FATAL)
+
+
+@forms.reads(
+    "Fatal Python error: ", pattern=r"error: (Segmentation fault|Aborted|Bus error|Illegal instruction)", is_sign=False
+)
+@forms.reads("access fault by GPU", pattern=r"(Memory access fault by GPU)")
+def _crash(at: Quote, found: Found) -> Event:
+    return Crash(at, found[1])
 
 
 @forms.reads("x across cluster]", pattern=r"(?:timed out|timing out|Timed out)", is_hint=True)
@@ -73,6 +98,7 @@ def _frozen(at: Quote, _: Found) -> Event:
 
 
 @forms.reads("  what():  ", pattern=r"what\(\):  (?!.{0,200}terminated with exception)(.*)", is_sign=False)
+@forms.reads("uncaught exception of type", pattern=r"libc\+\+abi.{0,60}of type \S{1,200}: (.*)", is_sign=False)
 @forms.reads("thread terminated with exception", pattern=r"terminated with exception: (.*)")
 @forms.reads("the following async exception", pattern=r"async exception: (.*)")
 @forms.reads("watchdog detected operation timeout", pattern=r"(timeout watchdog detected .*)")

@@ -31,7 +31,9 @@ _OF_A_RAY_TASK = re.compile(r"ray\.exceptions\.RayTaskError.{0,300}?\(pid=(\d{1,
 _OF_A_CHECKPOINT = re.compile(r"call last\): \(RANK (\d{1,7})\)")
 _WARNS = re.compile(r"(?i:warn)|\b(?:INFO|DEBUG)\b|(?:^|\[)[WIV]\d{4} ")
 _CERTAIN = (Standing.SURVIVED, Standing.FATAL)
-_DIGITS = str.maketrans("", "", "0123456789")
+_NUMBER = re.compile(r"\d+")
+_OF_A_GROUP = "  + Exception Group "  # Before its header. Its other lines have a bar there.
+_GOES_ON = ("nccl", " ", "CUDA ", "For debugging", "Last error:")
 
 
 def _frames_in(text: str) -> Stack:
@@ -40,6 +42,11 @@ def _frames_in(text: str) -> Stack:
 
 
 _alike_frames_in = functools.lru_cache(maxsize=16)(_frames_in)  # Thousands of ranks print the same.
+
+
+@functools.lru_cache(maxsize=16)
+def _any_numbers_in(lead: str) -> re.Pattern[str]:
+    return re.compile(r"\d{1,20}".join(map(re.escape, lead.split("0"))))
 
 
 @dataclass(frozen=True)
@@ -84,9 +91,14 @@ class Traceback:
         if foreword.raisers:
             return cls(writer, foreword.raisers, lead.partition("traceback : ")[0], Standing.FATAL)
         standing = Standing.SURVIVED if _WARNS.search(lead) else foreword.standing
-        if lead == " " and speaker.rank is not None:
+        if lead in (" ", f" {_OF_A_GROUP}") and speaker.rank is not None:
             standing = Standing.FATAL  # Only torch's hook for uncaught exceptions writes the tag and a space.
-        return cls(writer, (writer,), lead, standing)
+        return cls(writer, (writer,), lead.replace(_OF_A_GROUP, "  | "), standing)
+
+    @classmethod
+    def without_header(cls, speaker: Who) -> "Traceback":
+        """An uncaught one, of which the log has only the rest."""
+        return cls(speaker, (speaker,), " ", Standing.FATAL, headers=1)
 
     @property
     def awaits_an_error(self) -> bool:
@@ -103,7 +115,7 @@ class Traceback:
         """The error of each raiser, when its line has come."""
         if not self.awaits_an_error:
             self._continue_message(self._without_lead(message))
-        elif ("File " in message or "│" in message) and (frames := _frames_in(message)):
+        elif ("File " in message or "│" in message) and (frames := self._frames_of_line(message)):
             self._add(frames[:1])
         elif (text := self._error_text(message)).startswith(" "):
             pass  # Source, or its underline.
@@ -123,6 +135,11 @@ class Traceback:
             return self.errors
         return []
 
+    def _frames_of_line(self, message: str) -> Stack:
+        """An exception's message may quote a frame."""
+        is_an_error = not message.lstrip().startswith("File ") and _PLAIN_TYPE.match(self._without_lead(message))
+        return () if is_an_error else _frames_in(message)
+
     def _add(self, frames: Stack) -> None:
         """A traceback begins where its exception was caught."""
         if frames and not self._frames:
@@ -137,15 +154,17 @@ class Traceback:
         return _TYPE_TWICE.sub(r"\1", text.replace("^", "").strip()) if self.headers > 1 else text
 
     def _without_lead(self, message: str) -> str:
-        start, rest = message[: len(self.lead)], message[len(self.lead) :]
-        is_repeated = start == self.lead or start.translate(_DIGITS) == self.lead.translate(_DIGITS)
-        return rest if is_repeated else message
+        """Its times and line numbers differ from line to line."""
+        if message.startswith(self.lead):
+            return message[len(self.lead) :]
+        repeated = _any_numbers_in(_NUMBER.sub("0", self.lead)).match(message)
+        return message[repeated.end() :] if repeated else message
 
     def _continue_message(self, text: str) -> None:
         """With no prefix, the next line may be anybody's. Only a message that is seen to go on takes it."""
         self._lines_left -= 1
         for error in self.errors:
-            goes_on = error.text.rstrip().endswith(":") or text.startswith(("nccl", " ", "CUDA ", "For debugging"))
+            goes_on = error.text.rstrip().endswith(":") or text.startswith(_GOES_ON)
             if goes_on or self.lead == " ":
                 error.text = f"{error.text}\n{text}"[:_MOST_TEXT]
 
@@ -160,7 +179,7 @@ class StackDump:
     def read(self, message: str) -> None:
         if frames := _frames_in(message):
             frame = frames[0]
-        elif found := _TORCH_FRAME.match(message):
+        elif found := _TORCH_FRAME.search(message):
             frame = Frame(found[1], found[2], int(found[3]))
         else:
             self.is_over = True
