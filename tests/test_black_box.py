@@ -63,6 +63,16 @@ def test_it_is_written_only_in_a_stall_and_outlives_every_process(jobs):
 
 
 @pytest.mark.torch
+def test_a_rank_that_is_stopped_before_its_first_heartbeat_in_training_has_one_too(jobs):
+    job = jobs.start(TESTS / "zoo/sigstop_rank.py", 2).wait_for_log("READY")
+    wait_for(lambda: len(boxes(jobs)) == 2, "the boxes")
+    assert all(box["look"]["status"]["idle"] < 10 for box in contents(jobs))  # It is not taken to be starting.
+    jobs.kill(with_sidecars=True)
+    jobs.wait_until_gone()
+    assert answer(job.connect().diagnose()) == {"state": "hung", "culprits": [1], "cause": "stopped"}
+
+
+@pytest.mark.torch
 def test_gloos_abort_keeps_its_signal_and_the_jobs_stderr_gets_both_sides(jobs):
     zoo_job = ENDED["ended/larger_tensor"]
     job = zoo_job.start(jobs, is_forked=True)

@@ -173,6 +173,14 @@ def test_a_rank_of_which_nothing_is_left_is_neither_blamed_nor_cleared(name, sta
     assert "nothing tells how rank 2 ended" in verdict.summary
 
 
+def test_a_stall_that_proves_no_hang_is_still_told():
+    notes, boxes = load("ended/killed_in_a_hang")
+    del boxes[2]
+    verdict = lay_out(notes, boxes).diagnose()
+    assert answer(verdict) == {"state": "failed", "culprits": [], "cause": "terminated"}
+    assert "before that, ranks 0-1 wait" in str(verdict)
+
+
 def test_a_mismatch_is_no_ones_fault_while_the_unseen_could_outvote_it():
     notes, boxes = load("ended/larger_tensor")
     for rank in (0, 3):

@@ -12,6 +12,7 @@ from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.hangs.assessment import Assessment
 from dbgext.analysis.hangs.facts import Strength
 from dbgext.analysis.hangs.faults import Fault
+from dbgext.analysis.hangs.pace import FLOOR_S
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
 from dbgext.tables.signals import Signal
@@ -49,6 +50,8 @@ class Aftermath:
         if outcome.kind == "own":
             return self._told(_failed(self._own_failures() + self._earlier_hang(standing)), outcome.first)
         finding = endings.explain_other(outcome)
+        if standing.state == "unknown" and any(each.stood >= FLOOR_S for each in self._before.standstills):
+            finding.evidence.append(f"before that, {standing.findings[0].summary}")
         if outcome.kind == "unknown":
             return self._told(Judgement("unknown", f"UNKNOWN: the job has ended, but {finding.summary}.", [finding]))
         return self._told(_failed([finding]), [] if outcome.kind == "terminated" else outcome.first)

@@ -113,7 +113,7 @@ class BlackBox:
 
     def _delay(self) -> float:
         """A stall stops all ranks at once. They take turns at the file system."""
-        is_starting = self._rank.history.last_beat["init"] != "after"
+        is_starting = self._rank.history.last_beat["init"] != "after" and not self._rank.has_fallen_silent()
         start_up = max(_START_UP_S - self._rank.history.idle_for(), 0.0) if is_starting else 0.0
         turn = self._rank.process.rank / _WRITES_PER_S
         return start_up + (turn if turn > _SHORTEST_TICK_S else 0.0)

@@ -74,7 +74,7 @@ class LastLook:
 
     def due_at(self) -> float:
         """How long the present pause must be to count as a stall."""
-        if self._history.last_beat["importing"]:
+        if self._history.last_beat["importing"] and not self._rank.has_fallen_silent():
             return _IMPORT_S
         precedent = self._history.longest_pause_here()
         unusual = _MARGIN * (precedent + 1) if precedent else 0.0

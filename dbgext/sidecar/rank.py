@@ -76,6 +76,10 @@ class Rank:
             return "gil_held"
         return "paused" if self.history.last_beat["paused"] else "running"
 
+    def has_fallen_silent(self) -> bool:
+        """Since it began to initialise. Its last heartbeat may then be from before that, and tells nothing of now."""
+        return self.process.confirmed and self.agent.is_silent()
+
     def note_exception(self, raised: Raised) -> None:
         self.exception = self.for_the_record(raised)
 
