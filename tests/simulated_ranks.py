@@ -21,7 +21,8 @@ import threading
 from dbgext.protocol import signing
 from dbgext.protocol.client import Client
 from dbgext.protocol.failures import RankError
-from dbgext.protocol.registry import VERSION, Process
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import VERSION
 from dbgext.protocol.secret import load_secret, state_folder
 from dbgext.protocol.wire import Head, WireError, parse_head
 from dbgext.sidecar.gate import Gate

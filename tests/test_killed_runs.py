@@ -9,7 +9,8 @@ import pytest
 
 import dbgext
 from dbgext.launching.pruning import prune
-from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import Registry
 from tests.harness import DBGEXT, cli, wait_for
 from tests.test_run import ONE_RANK, SLEEPER, start_sleeper
 

@@ -49,7 +49,7 @@ def small_blocks(monkeypatch):
 
 
 def essence(verdict):
-    numbers = [re.findall(r"^(?:the like at )?lines? [\d, ]+", line) for line in verdict.findings[0]["evidence"]]
+    numbers = [re.findall(r"^(?:also at )?lines? [\d, ]+", line) for line in verdict.findings[0]["evidence"]]
     return verdict.summary, verdict.culprits, verdict.suspects, verdict.where, numbers[:2]
 
 

@@ -342,7 +342,7 @@ def test_an_exit_with_no_traceback_has_the_last_lines(verdict_on):
 def test_alike_tracebacks_are_told_once(verdict_on):
     verdict = verdict_on("".join(traceback(f"KeyError: {rank}", rank) for rank in range(12)))
     assert verdict.summary == "FAILED: all 12 ranks raised KeyError: 0 (train.py:12)."
-    assert verdict.findings[0]["evidence"][1] == "the like at lines 8, 12, 16, 20, 24, 28, 32, 36 and 3 more"
+    assert verdict.findings[0]["evidence"][1] == "also at lines 8, 12, 16, 20, 24, 28, 32, 36 and 3 more"
 
 
 def test_it_says_which_ranks_it_cannot_show(verdict_on):

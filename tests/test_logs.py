@@ -22,7 +22,7 @@ def verdict_on(*paths):
 
 def cited_lines(verdict):
     evidence = [line for finding in verdict.findings for line in finding["evidence"]]
-    lists = [found[1] for line in evidence if (found := re.match(r"(?:the like at )?lines? ([\d, ]+)", line))]
+    lists = [found[1] for line in evidence if (found := re.match(r"(?:also at )?lines? ([\d, ]+)", line))]
     return {int(number) for listed in lists for number in re.findall(r"\d+", listed)}
 
 

@@ -11,8 +11,9 @@ from dbgext import DbgextError
 from dbgext.protocol.failures import INTERRUPTED, Code
 from dbgext.protocol.fanout import Request, fan_out
 from dbgext.protocol.places import Owner, owner_of
+from dbgext.protocol.process import Process
 from dbgext.protocol.ranksets import format_ranks, pack_members, parse_ranks, unpack_members
-from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.registry import Registry
 from dbgext.protocol.wire import WireError, parse_head
 
 

@@ -8,7 +8,8 @@ import pytest
 
 import dbgext
 from dbgext.protocol.consoles import LEASE_S
-from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import Registry
 from tests.harness import line_of, wait_for
 from tests.released import RELEASES, command_of, surface
 from tests.scenario import Scenario

@@ -10,7 +10,7 @@ from dbgext.analysis.speed.stragglers import find_straggler
 from dbgext.analysis.verdict import Evidence, judge
 from dbgext.gathering import diagnosis
 from dbgext.protocol.handlers import PING
-from dbgext.protocol.registry import Process
+from dbgext.protocol.process import Process
 from tests.harness import TESTS, line_of
 
 pytestmark = pytest.mark.torch

@@ -13,7 +13,8 @@ from dbgext.agent import settings
 from dbgext.protocol import procfs
 from dbgext.protocol.addresses import is_loopback
 from dbgext.protocol.messages.channel import SidecarOptions
-from dbgext.protocol.registry import Process, check_name, safe_name
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import check_name, safe_name
 from dbgext.protocol.secret import state_folder
 
 _RUN_VARIABLES = ("SLURM_JOB_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")

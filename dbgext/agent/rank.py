@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dbgext.agent.link import Link
 from dbgext.protocol import channel
 from dbgext.protocol.messages.looks import PauseReason
-from dbgext.protocol.registry import Process
+from dbgext.protocol.process import Process
 
 
 @dataclass

@@ -6,7 +6,8 @@ import os
 
 from dbgext.agent import rank, settings
 from dbgext.protocol import channel
-from dbgext.protocol.registry import DUMPS, Process, Registry
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import DUMPS, Registry
 from dbgext.protocol.secret import state_folder
 
 _VARIABLES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")

@@ -8,8 +8,9 @@ from dbgext.agent.identity import Identity
 from dbgext.agent.link import spawn_sidecar
 from dbgext.protocol import channel, procfs
 from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.process import Process
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.registry import Registry
 from dbgext.protocol.secret import state_folder
 from dbgext.sidecar.pyspy import PySpy
 

@@ -7,7 +7,8 @@ import time
 
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.registry import BOXES, DUMPS, KEEP_ENDED_S, Process, Registry
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import BOXES, DUMPS, KEEP_ENDED_S, Registry
 from dbgext.protocol.secret import load_secret, token_copies
 from dbgext.protocol.survivors import ping_launches
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from dbgext.protocol.messages.looks import Ending, KeptLook, LookReply, Raised
+from dbgext.protocol.process import Process
 from dbgext.protocol.redaction import REDACTED
-from dbgext.protocol.registry import BOXES, Process, Registry, safe_name
+from dbgext.protocol.registry import BOXES, Registry, safe_name
 
 VERSION = 1
 MOST_BYTES = 4 * 1024 * 1024  # Of JSON. It packs to a tenth or less.

@@ -13,7 +13,7 @@ from dbgext.protocol.fanout import Progress, Request, Response, fan_out_whole, s
 from dbgext.protocol.handlers import PING, Query, Reply
 from dbgext.protocol.messages.common import Envelope, Params, Refusal
 from dbgext.protocol.messages.peers import DigestReply
-from dbgext.protocol.registry import Process, process_from
+from dbgext.protocol.process import Process, process_from
 from dbgext.protocol.replies import Answer, Check, Replies, trusting
 from dbgext.protocol.text import one_line
 from dbgext.protocol.wire import format_message

@@ -12,8 +12,8 @@ from dbgext.protocol.failures import INTERRUPTED, Code, Failure
 from dbgext.protocol.fanout import Progress
 from dbgext.protocol.handlers import DIGEST, ENV, HOLD, LATENESS, PING, RELAY, STATUS, Query, Reply
 from dbgext.protocol.messages.peers import RelayParams, RelayReply
+from dbgext.protocol.process import Process
 from dbgext.protocol.ranksets import pack_members, unpack_members
-from dbgext.protocol.registry import Process
 from dbgext.protocol.replies import Answer, Check, Replies
 
 MOST_BEHIND_A_RELAY = 256

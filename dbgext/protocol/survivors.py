@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dbgext.protocol.client import Client
 from dbgext.protocol.failures import Code
-from dbgext.protocol.registry import Process
+from dbgext.protocol.process import Process
 
 
 class Launches(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from dbgext.protocol import signing
 from dbgext.protocol.failures import Code
 from dbgext.protocol.messages.common import Envelope, Refusal
-from dbgext.protocol.registry import Process
+from dbgext.protocol.process import Process
 from dbgext.protocol.wire import Head, format_message
 
 MAX_BODY_BYTES = 1024 * 1024

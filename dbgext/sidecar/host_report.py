@@ -8,8 +8,9 @@ import time
 from dbgext.protocol import black_box
 from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.places import innermost_own, short_place
+from dbgext.protocol.process import Process
 from dbgext.protocol.ranksets import name_ranks
-from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.registry import Registry
 from dbgext.protocol.text import one_line
 
 _PATIENCE_S = 3.0  # For the launcher to end the other ranks.

@@ -15,8 +15,9 @@ from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.handlers import KEEP
 from dbgext.protocol.messages.channel import Beat, Frame, SidecarSetup
 from dbgext.protocol.messages.looks import ExitNote
+from dbgext.protocol.process import process_from
 from dbgext.protocol.redaction import secrets_in
-from dbgext.protocol.registry import RENEW_S, Registry, process_from
+from dbgext.protocol.registry import RENEW_S, Registry
 from dbgext.protocol.secret import load_secret, token_from_environment
 from dbgext.sidecar import listening, process_state
 from dbgext.sidecar.agent_link import AgentLink

@@ -9,7 +9,7 @@ from dbgext.protocol import addresses, store
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.messages.network import HostView, Probe, StoreParams, StoreReply
-from dbgext.protocol.registry import Process
+from dbgext.protocol.process import Process
 from dbgext.sidecar.listening import interface_addresses
 from dbgext.sidecar.peers import Peers
 from dbgext.sidecar.sockets import tcp_sockets

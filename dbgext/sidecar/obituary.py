@@ -10,7 +10,8 @@ import threading
 import time
 from pathlib import Path
 
-from dbgext.protocol.registry import TOLD, Process, Registry
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import TOLD, Registry
 from dbgext.sidecar import host_report
 
 _CLIENT = [sys.executable, "-m", "dbgext.companion", "--obituary"]

@@ -9,12 +9,14 @@ import time
 from dataclasses import asdict
 
 from dbgext.protocol import addresses
+from dbgext.protocol.attempts import current_processes
 from dbgext.protocol.client import Client
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.handlers import KEEP, MEET
 from dbgext.protocol.messages.common import ProcessRecord
 from dbgext.protocol.messages.peers import MeetParams, MeetReply, RelayParams, RelayReply
-from dbgext.protocol.registry import Process, Registry, current_processes, process_from
+from dbgext.protocol.process import Process, process_from
+from dbgext.protocol.registry import Registry
 from dbgext.sidecar.relay import relay
 
 _ASK_TIMEOUT_S = 1.5

@@ -8,7 +8,7 @@ import struct
 import time
 
 from dbgext.protocol import procfs
-from dbgext.protocol.registry import Process
+from dbgext.protocol.process import Process
 
 _PIDFD_GET_INFO = 0xC040FF0B  # Linux 6.15 and later.
 _PIDFD_INFO_EXIT = 8

@@ -16,8 +16,8 @@ from dbgext.protocol.messages.communication import Communication
 from dbgext.protocol.messages.looks import LookParams, Raised, State, Status
 from dbgext.protocol.messages.network import HostView, NetworkView
 from dbgext.protocol.messages.stacks import RankStacks, ThreadStack
+from dbgext.protocol.process import Process
 from dbgext.protocol.redaction import REDACTED, redact
-from dbgext.protocol.registry import Process
 from dbgext.protocol.text import duration
 from dbgext.sidecar import process_state, setup
 from dbgext.sidecar.agent_link import BEAT_S, PATIENCE_S, AgentLink, AgentSilentError

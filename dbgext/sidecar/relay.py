@@ -6,8 +6,8 @@ from dbgext.protocol import handlers, relaying
 from dbgext.protocol.client import Client
 from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.messages.peers import RelayParams, RelayReply
+from dbgext.protocol.process import Process
 from dbgext.protocol.ranksets import unpack_members
-from dbgext.protocol.registry import Process
 
 FindPeers = Callable[[set[int], list[str] | None], list[Process]]
 

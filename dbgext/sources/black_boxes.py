@@ -12,7 +12,8 @@ from dbgext.protocol.black_box import Box
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.messages.looks import KeptLook, LookReply, Status
-from dbgext.protocol.registry import WATCHED, Process, Registry
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import WATCHED, Registry
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.text import one_line
 from dbgext.sources.checking import check_ending, checked

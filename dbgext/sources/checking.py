@@ -17,8 +17,9 @@ from dbgext.protocol.messages.measurements import CountersReply, SampleReply, Ti
 from dbgext.protocol.messages.network import StoreReply
 from dbgext.protocol.messages.peers import Kinds, MeetReply
 from dbgext.protocol.messages.stacks import StackFrame
+from dbgext.protocol.process import Process
 from dbgext.protocol.ranksets import MAX_RANK, bounds_of
-from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.registry import Registry
 from dbgext.protocol.replies import Answer, Body
 from dbgext.protocol.secret import load_secret
 

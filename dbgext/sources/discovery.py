@@ -8,7 +8,8 @@ from pathlib import Path
 
 from dbgext.protocol import addresses
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.registry import Process, Registry
+from dbgext.protocol.process import Process
+from dbgext.protocol.registry import Registry
 from dbgext.protocol.secret import state_folder
 from dbgext.protocol.survivors import ping_launches
 from dbgext.sources import remote

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from dbgext.protocol import handlers
+from dbgext.protocol.attempts import current_processes
 from dbgext.protocol.client import not_understood
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.errors import DbgextError
@@ -15,8 +16,9 @@ from dbgext.protocol.fanout import Progress
 from dbgext.protocol.handlers import Other, Query, Reply
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.network import NetworkReply
+from dbgext.protocol.process import Process, process_from
 from dbgext.protocol.ranksets import select_ranks
-from dbgext.protocol.registry import Process, Registry, current_processes, process_from
+from dbgext.protocol.registry import Registry
 from dbgext.protocol.relaying import Router, most_direct
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.survivors import without_killed_runs

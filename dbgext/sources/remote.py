@@ -7,14 +7,16 @@ from dataclasses import asdict
 from urllib.parse import urlsplit
 
 from dbgext.protocol import addresses, store
+from dbgext.protocol.attempts import current_processes
 from dbgext.protocol.client import WRONG_SECRET, Client
 from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.failures import Failure
 from dbgext.protocol.fanout import Request, fan_out_whole
 from dbgext.protocol.handlers import MEET
 from dbgext.protocol.messages.network import StoreReply
+from dbgext.protocol.process import Process, process_from
 from dbgext.protocol.redaction import redact
-from dbgext.protocol.registry import Process, Registry, current_processes, process_from
+from dbgext.protocol.registry import Registry
 from dbgext.protocol.relaying import Router
 from dbgext.protocol.survivors import without_killed_runs
 from dbgext.protocol.wire import format_message

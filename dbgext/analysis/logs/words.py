@@ -89,7 +89,7 @@ class Quoter:
         else:
             listed = f"line{'s' * (len(rest) > 1)} {', '.join(str(at.line) for at in rest[:_MOST_NUMBERS])}"
         more = f" and {len(rest) - _MOST_NUMBERS:,} more" if len(rest) > _MOST_NUMBERS else ""
-        return [self.quote(first), f"the like at {listed}{more}"]
+        return [self.quote(first), f"also at {listed}{more}"]
 
     def last_output(self, facts: Facts, end: Quote) -> list[str]:
         """What the job had printed last when its end began, in the file that tells of it."""

@@ -3,7 +3,7 @@
 from typing import TypeAlias, TypedDict
 
 PackedRanks: TypeAlias = str  # From `ranksets.pack_members`.
-ProcessRecord: TypeAlias = dict[str, object]  # The fields of `registry.Process`.
+ProcessRecord: TypeAlias = dict[str, object]  # The fields of `process.Process`.
 
 
 class Params(TypedDict, total=False):
