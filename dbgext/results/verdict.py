@@ -32,7 +32,10 @@ class Verdict(Result):
         blaming = [finding for finding in self.findings if finding["culprits"]]
         # A job can stand still or fail with no rank to blame, and still have lines to look at.
         telling = blaming or (self.findings[:1] if self.state in ("hung", "failed", "unknown") else [])
-        self.where = [place for finding in telling for place in finding["where"]]
+        blamed, shows_all = set(self.culprits), not blaming or self.cause == "mismatch"
+        places = (place for finding in telling for place in finding["where"])
+        # A log has only the lines of those that waited for an absent rank. They stay in the finding.
+        self.where = [place for place in places if shows_all or place["rank"] in blamed]
         self._next_step = next((finding.next_step for finding in judgement.findings if finding.next_step), "")
 
     def for_the_terminal(self, job_option: str) -> None:

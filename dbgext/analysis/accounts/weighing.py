@@ -54,7 +54,14 @@ def contradicts(other: Account, lead: Account) -> bool:
         return bool(other.culprits) and lead.culprits <= other.waiting
     if other.culprits and other.state != "unknown":  # That is a glimpse, such as NCCL's counts of a job that moves.
         return not _is_only_silent(other, lead)
-    return lead.state == "hung" and bool(other.suspects) and lead.culprits <= other.waiting
+    return lead.state == "hung" and bool(other.suspects) and _shows_waiting(other, lead)
+
+
+def _shows_waiting(other: Account, lead: Account) -> bool:
+    """The lead's culprits. A log of timeouts suspects each silent rank, so the rest that it knows of have waited."""
+    if other.witness == "log" and other.judgement.cause == "absent":
+        return lead.judgement.cause == "absent" and max(lead.culprits) < other.fewest_ranks
+    return lead.culprits <= other.waiting
 
 
 def _is_only_silent(other: Account, lead: Account) -> bool:
