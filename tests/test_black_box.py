@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import dbgext
-from dbgext.protocol.registry import Registry
+from dbgext.protocol.registry import LOST, Registry
 from tests.answers import ENDED, answer
 from tests.harness import DBGEXT, TESTS, line_of, wait_for
 from tests.test_run import ONE_RANK, start_sleeper
@@ -186,6 +186,7 @@ def test_a_disk_that_takes_no_box_costs_one_warning(jobs):
     job = run_rank(jobs, f"{ONCE_NOTED}\nraise KeyError(1)")
     assert (job.process.returncode, job.log.count("dbgext:")) == (1, 1)
     assert "cannot write the black box" in job.log
+    assert (folder / LOST).exists()
     assert dbgext.connect("J").diagnose().cause == "raised"  # From the registry's note.
 
 

@@ -16,7 +16,7 @@ from dbgext.frontends.obituary import in_few_lines
 from dbgext.launching.pruning import prune
 from dbgext.protocol import black_box
 from dbgext.protocol.redaction import secrets_in
-from dbgext.protocol.registry import KEEP_ENDED_S, Registry
+from dbgext.protocol.registry import KEEP_ENDED_S, LOST, Registry
 from dbgext.sidecar import host_report
 from tests.answers import ENDED, answer
 from tests.recordings.remains import JOB, lay_out, left_by, load
@@ -171,6 +171,20 @@ def test_a_rank_of_which_nothing_is_left_is_neither_blamed_nor_cleared(name, sta
     verdict = lay_out([note for note in notes if note["rank"] != 2], boxes).diagnose()
     assert (verdict.state, verdict.culprits, verdict.suspects) == (state, [], suspects)
     assert "nothing tells how rank 2 ended" in verdict.summary
+
+
+def test_after_a_full_disk_the_lack_of_a_box_proves_nothing(registry):
+    notes, _ = load("ended/killed_after_a_pause")
+    job = lay_out([note | {"started": 1.0} for note in notes], {})
+    assert job.diagnose().cause == "terminated"
+    (registry.folder_of(JOB) / LOST).touch()
+    assert job.diagnose().state == "unknown"
+
+
+def test_a_box_tells_of_an_end_whose_note_was_lost():
+    notes, boxes = load("ended/one_rank_raises")
+    job = lay_out([note for note in notes if not note["exit"]], boxes, is_here=False)
+    assert answer(job.diagnose()) == {"state": "failed", "culprits": [2], "cause": "raised"}
 
 
 def test_a_stall_that_proves_no_hang_is_still_told():

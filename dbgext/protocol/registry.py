@@ -30,6 +30,7 @@ RENEW_S = 86400
 # What else a job's folder holds.
 BOXES = "boxes"
 DUMPS = "dumps"  # With a suffix for each attempt.
+LOST = "lost"  # An empty file, which a full disk still takes: a box could not be written.
 TOLD = "told"  # Whoever makes this file tells the job's stderr of its failure.
 WATCHED = "watched"  # The path of the watcher's snapshot of a hang that lasts.
 _INDEX = "index.json"
@@ -103,7 +104,11 @@ class Registry:
 
     def forget(self, job: str) -> None:
         folder = self._jobs / job
-        for file in [*folder.glob("*.jsonl"), *folder.glob(f"{_INDEX}*"), folder / TOLD, folder / WATCHED]:
+        for file in [
+            *folder.glob("*.jsonl"),
+            *folder.glob(f"{_INDEX}*"),
+            *(folder / name for name in (LOST, TOLD, WATCHED)),
+        ]:
             file.unlink(missing_ok=True)
         for inner in [*folder.glob(BOXES), *folder.glob(f"{DUMPS}-*")]:
             shutil.rmtree(inner)

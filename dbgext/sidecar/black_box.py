@@ -11,7 +11,7 @@ from dbgext.protocol import black_box, channel
 from dbgext.protocol.messages.channel import Farewell, Frame, SidecarSetup
 from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.messages.looks import Crash, Ending
-from dbgext.protocol.registry import Registry
+from dbgext.protocol.registry import LOST, Registry
 from dbgext.sidecar import process_state
 from dbgext.sidecar.crashes import CrashWatch
 from dbgext.sidecar.last_look import LastLook
@@ -176,6 +176,8 @@ class BlackBox:
                 black_box.write(path, black_box.encode(self._box(), self._rank.secrets))
                 self._is_written = True
             except Exception as error:  # The exit note must still follow.
+                with contextlib.suppress(OSError):
+                    (self._registry.folder_of(self._rank.process.job) / LOST).touch(0o600)
                 self._warn_once(f"cannot write the black box in {path.parent}: {getattr(error, 'strerror', error)}")
 
     def _warn_once(self, problem: str) -> None:

@@ -13,7 +13,7 @@ from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.messages.looks import KeptLook, LookReply, Status
 from dbgext.protocol.process import Process
-from dbgext.protocol.registry import WATCHED, Registry
+from dbgext.protocol.registry import LOST, WATCHED, Registry
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.text import one_line
 from dbgext.sources.checking import check_ending, checked
@@ -43,7 +43,9 @@ class Remains:
     def add_to(self, replies: Replies[LookReply], silent: list[Process], handler: str) -> None:
         """Into the stand-ins of these ranks. Each says which parts are from when."""
         boxes = {process.rank: self._box(process) for process in silent}
-        with_box = {process.rank for process in silent if process.box_keeper}
+        lost_at = self._when_a_box_was_lost()
+        with_box = {process.rank for process in silent if process.box_keeper and process.started > lost_at}
+        unheard = {process.rank for process in silent if process.may_be_alive()}
         answers = {answer.rank: answer for answer in replies.answers if answer.rank in boxes}
         for rank, answer in answers.items():
             if isinstance(box := boxes[rank], Failure):
@@ -57,8 +59,14 @@ class Remains:
         self._add_watchers_looks(replies, answers, has_boxes=bool(with_box))
         for answer in replies.answers:
             if "kept" in answer.body:
-                replies.unheard -= answer.rank in boxes and answer.body["status"]["state"] == "unreachable"
+                replies.unheard -= answer.rank in unheard
                 _serve(replies, answer, handler)
+
+    def _when_a_box_was_lost(self) -> float:
+        """If that was in this run, the lack of one means nothing."""
+        with contextlib.suppress(OSError):
+            return (self._registry.folder_of(self._job) / LOST).stat().st_mtime
+        return 0.0
 
     def _box(self, process: Process) -> Box | Failure | None:
         path = black_box.path_of(self._registry, process)

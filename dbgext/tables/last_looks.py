@@ -17,7 +17,9 @@ _WHILE_WAITING = ("timeout", "lost_peer", "mismatch")
 def is_over(replies: Replies[LookReply]) -> bool:
     """Whether the ranks speak through what they have left. That is so once all have ended, or one has timed out."""
     states = {answer.body["status"]["state"] for answer in replies.answers}
-    return states == {"exited"} or any("kept" in answer.body for answer in replies.answers)
+    return (states == {"exited"} and replies.selected is None) or any(
+        "kept" in answer.body for answer in replies.answers
+    )
 
 
 def read_last_look(replies: Replies[LookReply], is_live: bool) -> Look:
