@@ -12,6 +12,8 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "pip>=25.1" torch==2.13.0
 	$(BIN)/pip install --quiet --editable ".[lab]" --group dev
+	@# jsonschema loads it if it is there, which costs each Jupyter process 3 s. Nothing here needs it.
+	$(BIN)/pip uninstall --quiet --yes rfc3987-syntax
 	touch $@
 
 demo: install

@@ -105,7 +105,7 @@ def test_the_watchers_snapshot_stands_in_for_boxes(jobs):
     (jobs.folder / "stall").touch()
     job.wait_for_log("Saved")
     jobs.kill(with_sidecars=True)
-    jobs.wait_until_gone()
+    wait_for(lambda: dbgext.jobs().df.empty, "the kernel to have ended the ranks")
     assert boxes(jobs) == []
     verdict = job.connect().diagnose()
     assert answer(verdict) == {"state": "hung", "culprits": [1], "cause": "absent"}

@@ -7,6 +7,7 @@ import pytest
 
 from dbgext.protocol import channel
 from dbgext.sidecar.agent_link import AgentLink
+from dbgext.sidecar.history import History, bare_beat
 from tests.harness import wait_for
 
 WAITING_FOR_RANK_2 = """
@@ -86,7 +87,15 @@ def verdict_on_silent_rank_1(job):
 def test_a_rank_that_falls_silent_as_its_breakpoint_ends_is_paused_no_longer(jobs):
     job = jobs.start(WAITING_FOR_RANK_1.format("breakpoint()"), options=["--hold", "2"])
     verdict = verdict_on_silent_rank_1(job.wait_for_log("Connect with"))
-    assert (verdict.state, verdict.culprits, verdict.cause) == ("hung", [1], "gil_held")
+    assert (verdict.state, verdict.culprits, verdict.cause) == ("hung", [1], "gil_held"), verdict.summary
+
+
+def test_a_late_heartbeat_does_not_bring_back_a_pause():
+    history, in_the_pause = History(), bare_beat(1) | {"paused": "breakpoint", "pause_changes": 0}
+    history.note(in_the_pause)
+    history.note_pause_change({"paused": None, "number": 1})
+    history.note(in_the_pause)
+    assert history.last_beat["paused"] is None
 
 
 @pytest.mark.torch

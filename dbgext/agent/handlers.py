@@ -17,6 +17,7 @@ from dbgext.agent import (
     groups,
     pauses,
     profiler,
+    rank,
     registered,
     stacks,
     stillness,
@@ -52,6 +53,7 @@ def _beat(_params: Params) -> Beat:
         "init": groups.init_phase(),
         "importing": is_importing,
         "held": timeouts.is_held(),
+        "pause_changes": rank.current.pause_changes if rank.current else 0,  # Before the reason, which is set first.
         "paused": pauses.reason(),
         "debugged": bool(pauses.reason() or consoles.current()),
         "handlers": list(registered.handlers),

@@ -12,6 +12,7 @@ from dbgext.protocol.process import Process
 class Rank:
     process: Process
     link: Link
+    pause_changes: int = 0
 
 
 current: Rank | None = None  # None in a process that is no rank, such as a DataLoader worker.
@@ -20,4 +21,5 @@ current: Rank | None = None  # None in a process that is no rank, such as a Data
 def tell_pause(reason: PauseReason | None) -> None:
     """Before the thread goes on: if it then exits or keeps the GIL, no heartbeat will correct the last one."""
     if current:
-        current.link.tell(channel.PAUSE_CHANGED.encode({"paused": reason}), wait=1.0)
+        current.pause_changes += 1
+        current.link.tell(channel.PAUSE_CHANGED.encode({"paused": reason, "number": current.pause_changes}), wait=1.0)

@@ -1,9 +1,10 @@
 """The rank's pace so far, from heartbeats. It outlasts the recorder's ring, and the rank's ability to answer."""
 
+import threading
 import time
 from collections import deque
 
-from dbgext.protocol.messages.channel import Beat
+from dbgext.protocol.messages.channel import Beat, PauseChange
 from dbgext.protocol.messages.looks import Pause, Place
 
 MIN_PAUSE_S = 0.9
@@ -44,9 +45,21 @@ class History:
         self._pauses: list[Pause] = []  # The longest times without communication, and where they were spent.
         self._samples: list[Beat] = []
         self._was_held = False
+        self._noting = threading.Lock()
         self._places: deque[tuple[float, Place, Place | None]] = deque(maxlen=_KEPT_BEATS)
 
+    def note_pause_change(self, change: PauseChange) -> None:
+        with self._noting:
+            self.last_beat = {**self.last_beat, "paused": change["paused"], "pause_changes": change["number"]}
+
     def note(self, beat: Beat) -> None:
+        """A heartbeat that was on its way while a pause began or ended must not undo that."""
+        with self._noting:
+            known = self.last_beat.get("pause_changes", 0)
+            is_older = beat.get("pause_changes", 0) < known
+            self._note({**beat, "paused": self.last_beat["paused"], "pause_changes": known} if is_older else beat)
+
+    def _note(self, beat: Beat) -> None:
         now = time.monotonic()
         # Looks add beats out of turn, which would weigh their moment too much.
         if beat["place"] and (not self._places or now - self._places[-1][0] > _MIN_BEAT_GAP_S):

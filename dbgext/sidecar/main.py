@@ -146,7 +146,7 @@ class Sidecar:
         elif channel.PAUSED.found_in(frame):
             self._holder.start()
         elif change := channel.PAUSE_CHANGED.found_in(frame):
-            self._rank.history.last_beat = {**self._rank.history.last_beat, "paused": change["paused"]}
+            self._rank.history.note_pause_change(change)
         if self._box:
             self._box.on_event(frame, blob)
 

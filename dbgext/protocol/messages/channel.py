@@ -74,6 +74,7 @@ class DumpPath(TypedDict):
 
 class PauseChange(TypedDict):
     paused: PauseReason | None
+    number: int
 
 
 class _Beat(TypedDict):
@@ -90,6 +91,7 @@ class Beat(_Beat, total=False):
     handlers: list[str]  # Those that the job has registered.
     cuda: bool  # The job has started CUDA.
     innermost: Place | None
+    pause_changes: int  # The number of the last PauseChange before it.
     still: float | None  # Seconds for which the main thread has run no Python.
 
 
