@@ -44,7 +44,7 @@ def cost(switch):
         moving = share_of_a_core(jobs)
         (jobs.folder / "stall").touch()
         wait_for(lambda: "STALLED" in job.log, "the stall")
-        return {"moves": moving, "stalls": share_of_a_core(jobs)}
+        return {"moves": moving, "begins to stall": share_of_a_core(jobs), "stays stalled": share_of_a_core(jobs)}
 
 
 def verdict_seconds(size):

@@ -27,7 +27,7 @@ _MOVING_TICK_S = 2.0
 _FAILURE_LOOK_S = 1.0
 _START_UP_S = 10.0  # Every job pauses while it starts, and all its ranks at once.
 _WRITES_PER_S = 1000  # Of a whole job that stalls.
-_OOM_TICKS = 4
+_OOM_EVERY_S = 5.0
 _LINGERING_S = 10.0
 
 
@@ -42,7 +42,8 @@ class BlackBox:
         self._is_alarmed = self._is_written = False
         self._write_at: float | None = None
         self._failing: list[threading.Thread] = []
-        self._oom_kills = deque([process_state.oom_kills()], maxlen=_OOM_TICKS)
+        self._oom_kills = deque([process_state.oom_kills()], maxlen=2)  # The older is surely from before a kill.
+        self._count_oom_kills_at = 0.0
         self._looking, self._writing = threading.Lock(), threading.Lock()
 
     def start(self) -> None:
@@ -99,7 +100,8 @@ class BlackBox:
 
     def _tick(self) -> None:
         self._obituary.follow_stderr()
-        if "time" not in self._ending:
+        if "time" not in self._ending and time.monotonic() > self._count_oom_kills_at:
+            self._count_oom_kills_at = time.monotonic() + _OOM_EVERY_S
             self._oom_kills.append(process_state.oom_kills())
         with self._looking:
             has_changed = not self._has_ended() and self._last.follow()

@@ -1,7 +1,8 @@
 """The one look at its rank that a sidecar keeps, and when it takes a new one.
 
-A look costs the rank a dump of its recorder. So it is taken only in a pause that the job has not had before. Each time
-that the pause has doubled, the stacks are taken again, and the recorder too if it can have changed.
+A look costs the rank a dump of its recorder. So it is taken only in a pause that the job has not had before. If the
+recorder can have changed, it is taken again each time that the pause has doubled. Otherwise only the stacks are, each
+time that the pause has grown fourfold.
 """
 
 import contextlib
@@ -147,7 +148,8 @@ class LastLook:
         if (status["place"], status["state"]) != (before.get("place"), before["state"]):
             taken.has_left_its_line = True
             taken.restack_at = min(taken.restack_at, time.monotonic() + max(_RESTACK_S, status["idle"] / 10))
-        if status["idle"] < max(2 * taken.idle, _SHORTEST_STALL_S):
+        growth = 2 if taken.may_have_other_entries else 4
+        if status["idle"] < max(growth * taken.idle, _SHORTEST_STALL_S):
             if time.monotonic() > taken.restack_at:
                 self._restack(taken, _TIMEOUT_S)
             return False
