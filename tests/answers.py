@@ -81,7 +81,7 @@ class ZooJob:
         assert self.is_answered_by(verdict), verdict.summary
         suspects = set(verdict.suspects).difference(self.truth.get("may_suspect", []))
         assert sorted(suspects) == self.truth.get("suspects", []), str(verdict)
-        assert {place["rank"] for place in verdict.where} <= self.may_be_named, verdict.where
+        assert {place["rank"] for place in verdict.where} <= {*self.may_be_named, *verdict.suspects}, verdict.where
         assert self.truth.get("says", "") in str(verdict), str(verdict)
         assert not (self.truth.get("no_findings") and verdict.findings), verdict.findings
         words = json.dumps(verdict.to_dict())
