@@ -72,7 +72,7 @@ def test_another_release_works_as_far_as_it_has_the_handlers(jobs):
         jobs,
         {
             "protocol/version.py": "__version__ = '9.9'",
-            "protocol/registry.py": "@dataclass\nclass Process(Process):\n    added_later: int = 1",
+            "protocol/process.py": "@dataclass\nclass Process(Process):\n    added_later: int = 1",
             "sidecar/measurements.py": "Measurements.add_to = lambda self, routes: None",
         },
     ).connect()

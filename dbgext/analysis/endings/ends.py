@@ -138,7 +138,7 @@ def _has_shut_down(row: RankRow) -> bool:
     """For a rank whose status nobody could read. Without a black box, only a farewell leaves a record."""
     signs = row.signs
     if not signs.has_box:
-        return row.state == "exited" and row.has_record
+        return row.state == "exited" and row.has_record and row.kept is None  # That would be the watcher's look.
     is_stuck = math.isnan(row.exit_time) and signs.last_heard - signs.farewell > _STUCK_IN_EXIT_S
     return not math.isnan(signs.farewell) and not is_stuck
 
