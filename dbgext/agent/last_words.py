@@ -127,7 +127,6 @@ def _note_exit_call(status: object) -> None:
 def describe_raised(error: BaseException, text: str) -> Raised:
     stack = stacks.describe_stack(frames.stack_of_traceback(error.__traceback__))
     raised: Raised = {"text": text, "frames": stack, "time": time.time()}
-    if (origin := in_flight.origin_of(error)) is not None:
-        first_raised = stacks.describe_stack(frames.stack_of_traceback(origin.__traceback__))
-        raised["origin"] = {"text": in_flight.describe(origin), "frames": first_raised}
+    if origin := stacks.describe_origin(error):
+        raised["origin"] = origin
     return raised

@@ -8,7 +8,7 @@ from types import FrameType
 from dbgext.agent import calls, frames, in_flight, store_calls, values, variables
 from dbgext.protocol.messages.channel import Peeked, PeekParams
 from dbgext.protocol.messages.looks import LookParams
-from dbgext.protocol.messages.stacks import StackFrame, Threads, ThreadStack
+from dbgext.protocol.messages.stacks import StackFrame, Threads, ThreadStack, Thrown
 from dbgext.protocol.places import Owner, owner_of
 
 MAX_DEPTH = 300
@@ -69,9 +69,16 @@ def _add_concerns(thread: ThreadStack, stack: frames.Stack) -> None:
     if error is not None and handlers:
         text, handler = in_flight.describe(error), describe_stack(handlers)[0]
         thread["raising"] = {"text": text, "frames": describe_stack(raised), "handler": handler}
-        if (origin := in_flight.origin_of(error)) is not None:
-            first_raised = describe_stack(frames.stack_of_traceback(origin.__traceback__))
-            thread["raising"]["origin"] = {"text": in_flight.describe(origin), "frames": first_raised}
+        if origin := describe_origin(error):
+            thread["raising"]["origin"] = origin
+
+
+def describe_origin(error: BaseException) -> Thrown | None:
+    """The first of the exceptions that led to it."""
+    if (origin := in_flight.origin_of(error)) is None:
+        return None
+    first_raised = describe_stack(frames.stack_of_traceback(origin.__traceback__))
+    return {"text": in_flight.describe(origin), "frames": first_raised}
 
 
 def peek(params: PeekParams) -> Peeked:

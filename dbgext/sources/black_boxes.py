@@ -5,8 +5,6 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from dbgext.protocol import black_box, handlers
 from dbgext.protocol.black_box import Box
 from dbgext.protocol.errors import DbgextError
@@ -134,10 +132,7 @@ def _read_box(path: Path) -> Box:
     version = parsed.get("version") if isinstance(parsed, dict) else None
     if isinstance(version, int) and version > black_box.VERSION:
         raise DbgextError(f"{path} is a black box of version {version}, from a newer dbgext. Upgrade dbgext here.")
-    try:
-        box = msgspec.convert(parsed, Box)
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
+    box = checked(parsed, Box)
     box["look"] = checked(box["look"], LookReply)
     check_ending({"state": "exited", "time": box["time"], "exception": box["exception"], "ending": box["ending"]})
     return box

@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 from dbgext.analysis.accounts.account import Account
 from dbgext.analysis.accounts.runs import doubts_of_age, set_apart
 from dbgext.analysis.accounts.weighing import by_elimination, by_weight, contradicts, in_doubt
-from dbgext.analysis.explain.findings import Finding, Where, sentence, verb
+from dbgext.analysis.explain.findings import MOST_LINES, Finding, Where, sentence, verb
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.protocol.ranksets import name_ranks
-
-_MOST_LINES = 3  # For one rank.
 
 
 @dataclass(frozen=True)
@@ -129,7 +127,7 @@ def _at_most(lines: list[Where]) -> list[Where]:
     by_rank: dict[int, dict[tuple[str, int], Where]] = {}
     for line in lines:
         by_rank.setdefault(line["rank"], {}).setdefault((line["file"], line["line"]), line)
-    return [line for distinct in by_rank.values() for line in list(distinct.values())[:_MOST_LINES]]
+    return [line for distinct in by_rank.values() for line in list(distinct.values())[:MOST_LINES]]
 
 
 def _names(accounts: list[Account]) -> str:

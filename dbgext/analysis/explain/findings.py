@@ -13,7 +13,7 @@ MOST_PLACES = 256  # Ranks whose lines are listed.
 MOST_EXAMPLES = 4
 TIMING = "`dbgext run --gpu-timing` (TORCH_NCCL_ENABLE_TIMING=1)"
 RUN_UNDER_DBGEXT = "Under `dbgext run`, the collectives of each rank would settle it."
-_MOST_LINES = 3  # For one rank.
+MOST_LINES = 3  # For one rank.
 
 
 class Where(TypedDict):
@@ -91,7 +91,7 @@ def where(look: Look, rank: int, *causes: Frame | None) -> list[Where]:
         fatal = [own_frame(error.stack), own_frame(error.origin[1] if error.origin else ())]
     elif error and len(look.errors) < len(look.rank):
         caught = [own_frame(error.stack)]
-    helpers = list(dict.fromkeys(own_frame(helper.stack) for helper in stuck_helpers(look, rank)))[: _MOST_LINES - 1]
+    helpers = list(dict.fromkeys(own_frame(helper.stack) for helper in stuck_helpers(look, rank)))[: MOST_LINES - 1]
     frames = [*fatal, *causes, *helpers, present_frame(look, rank), *caught]
     distinct = {(frame.file, frame.line): frame for frame in frames if frame}
-    return [place(rank, frame) for frame in distinct.values()][:_MOST_LINES]
+    return [place(rank, frame) for frame in distinct.values()][:MOST_LINES]
