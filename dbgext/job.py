@@ -13,17 +13,20 @@ from dbgext.analysis.verdict import judge
 from dbgext.frontends import screen, terminal_console, watch
 from dbgext.frontends.options import (
     DurationOption,
+    ExpressionOption,
+    FrameOption,
     Option,
     OutputOption,
     RanksOption,
     ReportOption,
     TimeoutOption,
     TraceOption,
+    check_expression,
     keyword_arguments,
     seconds,
 )
 from dbgext.frontends.registering import verb
-from dbgext.gathering import devices, diagnosis, plan, plugins, readings, saving, windows
+from dbgext.gathering import comparing, devices, diagnosis, history, plan, plugins, readings, saving, windows
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.console import Console, who_am_i
@@ -41,9 +44,11 @@ from dbgext.protocol.text import one_line
 from dbgext.results.base import Result, Table
 from dbgext.results.cluster import Reachability, StoreContents, settings_result
 from dbgext.results.collectives import Collectives, raw_result
+from dbgext.results.comparison import Comparison
 from dbgext.results.events import Events
 from dbgext.results.file_verdict import FileVerdict
 from dbgext.results.heatmap import Heatmap
+from dbgext.results.history import History
 from dbgext.results.jobs import jobs_result
 from dbgext.results.profile import Profile, perfetto_address
 from dbgext.results.ranks import ranks_result
@@ -55,6 +60,7 @@ from dbgext.results.verdict import REPORT_FORMATS, Verdict, write_report
 from dbgext.sources.base import Source
 from dbgext.sources.discovery import Target, open_target
 from dbgext.sources.files import FileSource, snapshot_in
+from dbgext.sources.live import LiveSource
 from dbgext.sources.snapshot import SnapshotSource
 from dbgext.tables.last_looks import read_last_look
 from dbgext.tables.network import network_tables
@@ -238,20 +244,47 @@ class Job:
         return readings.read_counters(self._asker(timeout), _optional_ranks(ranks), checked_duration(interval))
 
     @verb
-    def eval(
+    def history(
+        self, ranks: RanksOption = None, timeout: TimeoutOption = None, *, output: OutputOption = None
+    ) -> History:
+        """Draw the ranks' step times, memory and loss over time."""
+        if output is not None:
+            History.formats.choose(output)
+        replies = history.read_whole(self._asker(timeout), _optional_ranks(ranks))
+        is_sample = ranks is None and len(replies.answers) + len(replies.failures) < replies.world_size
+        result = History(replies, is_sample, isinstance(self._source, LiveSource) and self._source.has_ended())
+        if output is not None:
+            result.save(output)
+        return result
+
+    @verb
+    def compare(
         self,
-        expression: Annotated[str, Option("a Python expression", "EXPR", is_positional=True)],
+        expression: ExpressionOption,
         ranks: RanksOption = None,
         timeout: TimeoutOption = None,
         *,
-        frame: Annotated[str | None, Option("in this function, not your innermost one", "FUNCTION")] = None,
+        frame: FrameOption = None,
+    ) -> Comparison:
+        """Compare a tensor, module, optimizer or container across the ranks, at one step. It pauses them briefly."""
+        self._require_live("compare")
+        check_expression(expression)
+        return Comparison(
+            expression, comparing.read_digests(self._asker(timeout), expression, frame, _optional_ranks(ranks))
+        )
+
+    @verb
+    def eval(
+        self,
+        expression: ExpressionOption,
+        ranks: RanksOption = None,
+        timeout: TimeoutOption = None,
+        *,
+        frame: FrameOption = None,
         device_values: Annotated[bool, Option("read tensors on devices, which blocks on a hung stream")] = False,
     ) -> Table:
         """Evaluate an expression on every rank, and group equal values."""
-        try:
-            compile(expression.strip(), "<expression>", "eval")
-        except (SyntaxError, ValueError) as error:
-            raise DbgextError(f"SyntaxError in {expression!r}: {error.args[0]}. Statements need pdb.") from None
+        check_expression(expression)
         query = handlers.EVAL(
             {"expression": expression, "frame": frame, "device_values": device_values, "user": who_am_i()}
         )
@@ -413,6 +446,7 @@ class Job:
             "Stacks": lambda: self.stacks(ranks, timeout),
             "Heatmap": lambda: self.heatmap(ranks, timeout, by="lag" if verdict.state == "slow" else "mismatch"),
             "Collectives": lambda: self.collectives(ranks, timeout),
+            "History": lambda: self.history(ranks, timeout),
             "Ranks": lambda: self.ranks(ranks, timeout),
             "Set-up": lambda: self.env(ranks, timeout, show_all=True),
         }

@@ -9,7 +9,8 @@ from pathlib import Path
 from tests.harness import TESTS
 
 # These jobs run as `train.py`, so no verdict can lean on a name.
-_AS_USERS_WRITE = ("reports", "frameworks", "public", "ended")
+_AS_USERS_WRITE = ("reports", "frameworks", "public", "ended", "silent")
+_NEED_THE_COMPILER = ("device_mesh", "pipelining", "torch.optim")  # Its import is shared by forked ranks.
 _HEALTHY = {"state": "healthy", "culprits": [], "cause": None, "no_findings": True, "line": None}
 
 
@@ -42,11 +43,12 @@ class ZooJob:
         if not self.truth.get("torchrun", True):
             command = [*jobs.dbgext, "run", "--name", "plain", "--", sys.executable, script]
             return jobs.spawn(command, name="plain").wait_for_log("READY", timeout=180)
-        preload = {"PRELOAD": "torch._dynamo"} if "device_mesh" in source or "pipelining" in source else {}
+        preload = {"PRELOAD": "torch._dynamo"} if any(word in source for word in _NEED_THE_COMPILER) else {}
         running = jobs.start(
             script,
             self.truth["nproc"],
             torchrun=not (is_forked or folder.endswith("faults")),
+            options=self.truth.get("options", ()),
             env=preload | self.truth.get("env", {}),
             arguments=["healthy"] * self.is_twin,
             emulated=folder.startswith("nccl") or (folder == "ended" and '"nccl"' in source),
@@ -84,6 +86,8 @@ class ZooJob:
         assert {place["rank"] for place in verdict.where} <= {*self.may_be_named, *verdict.suspects}, verdict.where
         assert self.truth.get("says", "") in str(verdict), str(verdict)
         assert not (self.truth.get("no_findings") and verdict.findings), verdict.findings
+        wanted = self.truth.get("finding", {}) | {key: self.truth[key] for key in ["step"] if key in self.truth}
+        assert not wanted or any(wanted.items() <= each.items() for each in verdict.findings), verdict.findings
         words = json.dumps(verdict.to_dict())
         assert all(word in words for word in self.truth.get("mentions", [])), words
         assert not any(word in words for word in self.truth.get("avoids", [])), words
@@ -117,10 +121,12 @@ def _jobs_in(folder):
         script = folder / f"{name}.py"
         yield ZooJob(script, truth)
         if "is_broken" in script.read_text():
-            yield ZooJob(script, {"nproc": truth["nproc"], "env": truth.get("env", {})} | _HEALTHY, is_twin=True)
+            how_to_run = {key: truth[key] for key in ("nproc", "env", "options") if key in truth}
+            yield ZooJob(script, how_to_run | _HEALTHY, is_twin=True)
 
 
 _FOLDERS = ("zoo", "faults", "nccl", "nccl_faults", "slow_faults", "reports", "frameworks", "public")
+_FOLDERS += ("silent", "silent_faults")
 ZOO = {job.name: job for folder in _FOLDERS for job in _jobs_in(TESTS / folder)}
 ENDED = {job.name: job for job in _jobs_in(TESTS / "ended")}  # These are diagnosed once they have gone.
 

@@ -1,34 +1,67 @@
-"""Where the job calls backward. On a GPU, autograd's own thread issues the collectives, with no frame of the job."""
+"""When and where the job calls backward. On a GPU, autograd's thread issues collectives, with no frame of the job."""
 
-import contextlib
 import functools
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import NamedTuple
 
 from dbgext.agent import frames, patching, torch_names
+from dbgext.agent.notices import warn_once
 from dbgext.protocol.messages.channel import BackwardCall
 
+
+class Call(NamedTuple):
+    frame: FrameType  # Of `torch.autograd.backward`.
+    gradients: Sequence[object]  # Those that it starts from. A loss has None.
+
+
 _Site = tuple[tuple[str, str, int], ...]
+
+listeners: list[Callable[[Call], None]] = []
 _sites: deque[tuple[float, _Site]] = deque(maxlen=64)  # Each with the time from which the calls came from there.
+_notes_sites = False
 
 
 @functools.cache
 def watch() -> None:
     """Through a small function that backward calls first, so that no traceback of the job's gains a frame."""
-    if torch_names.BACKWARD_CALLS.is_on_or_warn():
-        patching.surround(*torch_names.BEGIN_BACKWARD.locate(), _note_call)
+    if not torch_names.BACKWARD_CALLS.is_on_or_warn():
+        return
+    original, graph_task = torch_names.BEGIN_BACKWARD.get(), torch_names.GRAPH_TASK.get()
+
+    @functools.wraps(original)
+    def begin(*args: object, **kwargs: object) -> Sequence[object]:
+        gradients: Sequence[object] = original(*args, **kwargs)
+        try:
+            # Checkpointing calls backward again from autograd's thread, which the outer call speaks for.
+            if graph_task() == -1:
+                _note_call(Call(sys._getframe(1), gradients))
+        except Exception as error:
+            warn_once(repr(error))
+        return gradients
+
+    patching.make_opaque(begin)
+    torch_names.BEGIN_BACKWARD.set(begin)
 
 
-def _note_call(call: Callable[[], object], _arguments: patching.Arguments) -> object:
-    with contextlib.suppress(Exception):
-        stack = frames.stack_of(sys._getframe())
+def note_sites() -> None:
+    global _notes_sites
+    _notes_sites = True
+    watch()
+
+
+def _note_call(call: Call) -> None:
+    if _notes_sites:
+        stack = frames.stack_of(call.frame)
         site = tuple((frame.f_code.co_name, frame.f_code.co_filename, line) for frame, line in stack)
-        # Checkpointing calls backward again from autograd's thread, which the outer call speaks for.
-        if torch_names.GRAPH_TASK.get()() == -1 and (not _sites or _sites[-1][1] != site):
+        if not _sites or _sites[-1][1] != site:
             _sites.append((time.time(), site))
-    return call()
+    if call.frame.f_code.co_name == "backward":  # `torch.autograd.grad` comes by too.
+        for listener in listeners:
+            listener(call)
 
 
 def describe() -> list[BackwardCall]:

@@ -38,21 +38,25 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in new.items() if name not in old or old[name] is not value}
 
 
+def value_of(expression: str, frame: FrameType) -> object:
+    return run_in_frame(compile(expression.strip(), FILE_NAME, "eval"), frame)
+
+
 def evaluate(params: EvalParams) -> ValueReply:
     notice(f"{one_line(params['user'])} evaluates an expression on rank {params['rank']}")
-    frame = _find_frame(params.get("frame"))
+    frame = find_frame(params.get("frame"))
     printed: list[str] = []
     result: ValueReply
     try:
         with output.capture(printed.append):
-            value = run_in_frame(compile(params["expression"].strip(), FILE_NAME, "eval"), frame)
+            value = value_of(params["expression"], frame)
             result = {"value": values.to_json(value, params.get("device_values", False))}
     except BaseException as error:
         result = {"error": values.describe_error(error)}
     return {**result, "printed": values.cut("".join(printed))}
 
 
-def _find_frame(function: str | None) -> FrameType:
+def find_frame(function: str | None) -> FrameType:
     if function is None:
         stack = frames.thread_stack(frames.training_thread_id())
         return stack[frames.own_index(stack)][0]

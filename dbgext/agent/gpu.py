@@ -6,6 +6,7 @@ import os
 import sys
 
 from dbgext.agent import settings, torch_api
+from dbgext.agent.torch_types import Device
 from dbgext.protocol.messages.common import Params
 from dbgext.protocol.messages.devices import GpuUse
 
@@ -18,6 +19,14 @@ def has_started_cuda() -> bool:
         return bool(sys.modules["torch.cuda"].is_initialized())
     except (KeyError, AttributeError):  # Not imported, or only half.
         return False
+
+
+def memory(device: Device | None) -> tuple[int, int]:
+    """Bytes that tensors take, and that the GPU has. Both are counted on the host. By default, of the current GPU."""
+    cuda = sys.modules["torch.cuda"]
+    index = device.index if device and device.type == "cuda" else cuda.current_device()
+    allocated = cuda.memory_stats_as_nested_dict(index)["allocated_bytes"]["all"]["current"]
+    return allocated, cuda.get_device_properties(index).total_memory
 
 
 def describe(_params: Params) -> GpuUse:

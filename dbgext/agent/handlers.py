@@ -9,6 +9,7 @@ from typing import cast
 from dbgext.agent import (
     backward,
     calls,
+    compare,
     consoles,
     custom,
     evaluate,
@@ -20,6 +21,7 @@ from dbgext.agent import (
     rank,
     registered,
     stacks,
+    steps,
     stillness,
     time_spent,
     timeouts,
@@ -28,11 +30,13 @@ from dbgext.agent import (
     torch_profiler_api,
 )
 from dbgext.agent.link import Serve
+from dbgext.agent.numerics import checker
 from dbgext.protocol import channel, handlers
 from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.handlers import Asked, Handler, Reply
 from dbgext.protocol.messages.channel import BACKEND, Beat, Dumped, Farewell, RankSetup
 from dbgext.protocol.messages.common import Params
+from dbgext.protocol.messages.history import StepNews
 from dbgext.protocol.messages.looks import LookParams
 from dbgext.protocol.messages.measurements import CountersReply
 from dbgext.protocol.version import __version__
@@ -42,6 +46,7 @@ _FAREWELL_ENTRIES = 4
 
 def _beat(_params: Params) -> Beat:
     """Twice a second, and all that an idle agent does: keep it to microseconds."""
+    tell_steps()
     place, innermost, is_importing = None, None, False
     if stack := frames.stack_of(frames.top_frame(frames.training_thread_id())):
         place, innermost = frames.place_of(*stack[frames.own_index(stack)]), frames.place_of(*stack[-1])
@@ -60,7 +65,18 @@ def _beat(_params: Params) -> Beat:
         "cuda": has_cuda,
         "innermost": innermost,
         "still": stillness.seconds() if has_cuda else None,
+        "numerics": checker.is_checking(),
     }
+
+
+def tell_steps() -> None:
+    """As an event: not everyone who asks for a heartbeat keeps it."""
+    if rank.current:
+        with rank.current.telling_steps:
+            (ended, device_memory), checks = steps.take_news(), checker.take_checks()
+            if ended or checks or device_memory:
+                news: StepNews = {"steps": ended, "device_memory": device_memory, "checks": checks}
+                rank.current.link.tell(channel.STEPS.encode(news))
 
 
 def _communication(params: LookParams, with_devices: bool = True) -> tuple[Dumped, bytes]:
@@ -129,6 +145,8 @@ _HANDLERS = dict(
         _plain(handlers.TIME_SPENT, time_spent.watch),
         _plain(handlers.COUNTERS, _counters),
         _plain(handlers.EVAL, evaluate.evaluate),
+        _plain(handlers.PACE, lambda _: steps.pace()),
+        _plain(handlers.COMPARE, compare.compare),
         _plain(handlers.PDB_OPEN, consoles.open_console),
         _plain(handlers.PDB_SEND, consoles.send),
         _plain(channel.POLL_CONSOLE, consoles.poll),

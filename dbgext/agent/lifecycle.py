@@ -96,6 +96,7 @@ def _at_exit() -> None:
     if rank.current:
         pauses.report_last_exception()
         with contextlib.suppress(Exception):
+            handlers.tell_steps()
             if last_words.exit_call:
                 rank.current.link.tell(channel.EXIT_CALL.encode(last_words.exit_call))
             details, blob = handlers.farewell()

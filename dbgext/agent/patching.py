@@ -38,6 +38,26 @@ def surround(module: object, name: str, around: Around) -> None:
             setattr(holder, name, surrounded)
 
 
+def precede(name: names.Name, note: Callable[..., None]) -> None:
+    """Have `note` see the arguments of each call first, if this torch has the function.
+
+    torch.compile traces through it as before, so `note` must be fit to be traced.
+    """
+    if not name.find():
+        return
+    original = name.get()
+
+    def preceded(*args: object, **kwargs: object) -> object:
+        note(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    hide_from_compiler(note.__code__)
+    with contextlib.suppress(DbgextError):  # Our frame is not compiled by itself, and the original's still is.
+        strategy = names.STRATEGY.get()(names.SKIP_FRAME.get(), names.KEEP_FRAME.get())
+        names.SET_STRATEGY.get()(preceded.__code__, strategy)
+    name.set(functools.update_wrapper(preceded, original))
+
+
 def _surround_construction(kind: Any, around: Around) -> None:
     """It stays the same class, which the job may subclass. The arguments are left to its `__init__`."""
 

@@ -105,10 +105,20 @@ def _at_breakpoint(frame: FrameType) -> None:
         notice(f"no console came, so {who} goes on, and skips the breakpoint at {short_place(*place)} from now on")
 
 
+def post_mortem_seconds() -> float:
+    return float(settings.get(settings.POST_MORTEM) or 0)
+
+
+def hold_for_console(frame: FrameType, why: str) -> None:
+    """As at a breakpoint. `why` is a clause."""
+    what = f"is held at {{place}}, since {why}"
+    _pause_for_console(frames.stack_of(frame), "breakpoint", what, post_mortem_seconds())
+
+
 def _after_crash(error: BaseException) -> None:
     try:
         _report(error)
-        seconds = float(settings.get(settings.POST_MORTEM) or 0)
+        seconds = post_mortem_seconds()
         stack = frames.stack_of_traceback(error.__traceback__)
         if seconds and stack and rank.current and isinstance(error, Exception):
             frames.crashed_stacks[threading.get_ident()] = stack

@@ -1,6 +1,7 @@
 """Which rank this process is, if any."""
 
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 
 from dbgext.agent.link import Link
 from dbgext.protocol import channel
@@ -13,6 +14,7 @@ class Rank:
     process: Process
     link: Link
     pause_changes: int = 0
+    telling_steps: threading.Lock = field(default_factory=threading.Lock)  # So that they arrive in order.
 
 
 current: Rank | None = None  # None in a process that is no rank, such as a DataLoader worker.

@@ -13,6 +13,7 @@ NAME = "DBGEXT_NAME"
 BIND = "DBGEXT_BIND"
 READ_ONLY = "DBGEXT_READ_ONLY"
 POST_MORTEM = "DBGEXT_POST_MORTEM"
+NUMERICS = "DBGEXT_NUMERICS"
 HOLD = "DBGEXT_HOLD"
 LAUNCH = "DBGEXT_LAUNCH"
 PY_SPY = "DBGEXT_PY_SPY"
@@ -37,6 +38,10 @@ def get(variable: str) -> str:
 
 def keeps_black_box() -> bool:
     return get(BLACK_BOX) != "0"
+
+
+def checks_numerics() -> bool:
+    return get(NUMERICS) == "1"
 
 
 def number(environ: Mapping[str, str], *variables: str) -> int | None:

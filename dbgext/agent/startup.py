@@ -25,6 +25,7 @@ def arm(name: str | None, bind: str | None, read_only: bool) -> None:
         settings.given.update({settings.NAME: name or "", settings.BIND: bind or ""})
         settings.given[settings.READ_ONLY] = "1" if read_only else ""
         after_import("torch.distributed", _watch_distributed)
+        after_import("torch", _watch_steps)
         after_import("torch.multiprocessing.spawn", _watch_spawn)
         after_import("torch.autograd.profiler", _watch_profilers)
         after_import("torch.cuda.graphs", _watch_captures)
@@ -53,6 +54,13 @@ def _watch_distributed(_module: object) -> None:
     from dbgext.agent import torch_hooks
 
     torch_hooks.watch_distributed()
+
+
+def _watch_steps(_module: object) -> None:
+    _load_agent()
+    from dbgext.agent import torch_hooks
+
+    torch_hooks.watch_steps()
 
 
 def _watch_profilers(module: object) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from dbgext.agent import torch_names as names
 from dbgext.agent.atomic import call, has_gil, undisturbed
+from dbgext.agent.torch_types import Tensor
 
 _CHUNK_BYTES = 4 << 20  # The job waits for the GIL meanwhile.
 _LEAST_SPAN = 1 << 20  # Elements that a view may span, however few it has.
@@ -17,22 +18,41 @@ def is_tensor(value: object) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def plain_data(tensor: Any, most: int) -> Any | None:
-    """Its dense local data, or None if that is over `most` elements, or could run a collective or foreign code."""
+def local_data(tensor: Any, may_be_empty: bool = False) -> Tensor | None:
+    """Its dense local data, detached. None if reading that could run a collective or foreign code."""
     torch = sys.modules["torch"]
-    tensor = vars(tensor).get(names.LOCAL_SHARD, tensor)
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+    if type(tensor) is not torch.Tensor and hasattr(type(tensor), names.LOCAL_SHARD):
+        tensor = getattr(tensor, names.LOCAL_SHARD)
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) and not _is_flat_parameter(tensor):
         return None
-    if tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_complex() or tensor.is_neg():
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_neg():
         return None
-    tensor = tensor.detach()
-    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    if not 0 < tensor.numel() <= most or span > max(most, _LEAST_SPAN):
+    return tensor.detach() if may_be_empty or tensor.numel() else None
+
+
+def _is_flat_parameter(tensor: object) -> bool:
+    return type(tensor).__module__.startswith("torch.distributed.fsdp.")
+
+
+def span(data: Tensor) -> int:
+    """From its first element in memory to its last."""
+    return 1 + sum((size - 1) * step for size, step in zip(data.shape, data.stride(), strict=True))
+
+
+def has_storage(data: Tensor) -> bool:
+    """FSDP frees the storage of parameters."""
+    return data.untyped_storage().nbytes() >= (data.storage_offset() + span(data)) * data.element_size()
+
+
+def plain_data(tensor: object, most: int) -> Any | None:
+    """Its local data, to be read from any thread. None if that is over `most` elements, or cannot be read."""
+    data = local_data(tensor)
+    if data is None or data.is_complex() or data.numel() > most or span(data) > max(most, _LEAST_SPAN):
         return None
-    storage = tensor.untyped_storage()
-    if (size := storage.nbytes()) < (tensor.storage_offset() + span) * tensor.element_size():
-        return None  # FSDP frees the storage of parameters.
-    return _copy(tensor, span, size) if tensor.device.type == "cpu" else tensor
+    size = data.untyped_storage().nbytes()
+    if not size or not has_storage(data):
+        return None
+    return _copy(data, span(data), size) if data.is_cpu else data
 
 
 def _copy(tensor: Any, span: int, storage_size: int) -> Any | None:

@@ -74,14 +74,17 @@ def usual_timeouts() -> dict[str, float]:
     }
 
 
-def _seconds_left() -> float | None:
-    usual = usual_timeouts()
+def operations_in_flight() -> list[TorchEntry]:
     with captures.none_beginning():
         recorders = torch_api.entries_by_recorder(with_devices=not captures.is_under_way())
+    return [entry for entries in recorders for entry in _in_flight(entries)]
+
+
+def _seconds_left() -> float | None:
+    usual = usual_timeouts()
     deadlines = [
         entry["time_created_ns"] / 1e9 + entry["timeout_ms"] / 1e3
-        for entries in recorders
-        for entry in _in_flight(entries)
+        for entry in operations_in_flight()
         if entry["time_created_ns"] / 1e9 < _held_since
     ]
     deadlines += [

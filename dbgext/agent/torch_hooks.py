@@ -17,11 +17,13 @@ from dbgext.agent import (
     pauses,
     rank,
     settings,
+    steps,
     store_calls,
     timeout_dumps,
     torch_api,
     torch_names,
 )
+from dbgext.agent.numerics import checker
 from dbgext.agent.patching import Arguments
 
 
@@ -44,6 +46,12 @@ def watch_distributed() -> None:
             _watch_device_group(group, is_new=False)
 
 
+def watch_steps() -> None:
+    steps.watch()
+    if settings.checks_numerics():
+        checker.watch()
+
+
 @functools.cache
 def _watch_calls() -> None:
     if torch_names.TRANSFERS.is_on_or_warn():
@@ -55,7 +63,7 @@ def _watch_calls() -> None:
 def _watch_device_group(group: Any, is_new: bool = True) -> None:
     with contextlib.suppress(Exception):  # Also for what torch returns to a rank that is no member.
         if torch_api.runs_on_device(group):
-            backward.watch()
+            backward.note_sites()
             if is_new:  # The hook numbers from 1.
                 torch_api.record_if_nothing_does(group)
 

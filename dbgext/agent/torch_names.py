@@ -113,11 +113,40 @@ TRANSFERS = Feature("watching sends, receives, roots and splits")
 SET_STRATEGY = TRANSFERS.needs("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
 STRATEGY = TRANSFERS.needs("torch", "_C._dynamo.eval_frame._FrameExecStrategy")
 SKIP_FRAME = TRANSFERS.needs("torch", "_C._dynamo.eval_frame._FrameAction.SKIP")
+KEEP_FRAME = TRANSFERS.needs("torch", "_C._dynamo.eval_frame._FrameAction.DEFAULT")
 WORK = TRANSFERS.needs(*_bound("Work"))
 
-BACKWARD_CALLS = Feature("the lines of collectives that backward issues on a GPU")
+BACKWARD_CALLS = Feature("watching backward")
 BEGIN_BACKWARD = BACKWARD_CALLS.needs("torch.autograd", "_tensor_or_tensors_to_tuple")
 GRAPH_TASK = BACKWARD_CALLS.needs("torch", "_C._current_graph_task_id")
+
+STEPS = Feature("the steps in `history`")
+BEFORE_STEP = STEPS.needs("torch.optim.optimizer", "register_optimizer_step_pre_hook")
+AFTER_STEP = STEPS.needs("torch.optim.optimizer", "register_optimizer_step_post_hook")
+IS_TRACED = STEPS.needs("torch", "compiler.is_dynamo_compiling")
+# Every scaler calls these. Without them, the steps that it skips are not counted.
+SCALER_HELPERS = [
+    Name("torch.amp.grad_scaler", (f"GradScaler.{method}",))
+    for method in ("_lazy_init_scale_growth_tracker", "_check_scale_growth_tracker")
+]
+
+NUMERICS = Feature("--numerics")
+DDP_FORWARD = NUMERICS.needs("torch.nn.parallel.distributed", "DistributedDataParallel._pre_forward")
+RUN_BACKWARD = NUMERICS.needs("torch.autograd", "_engine_run_backward")
+# Without them, the inputs of a sharded model are not seen.
+FSDP_FORWARDS = [
+    Name("torch.distributed.fsdp._fully_shard._fsdp_state", ("FSDPState._root_pre_forward",)),
+    Name("torch.distributed.fsdp.fully_sharded_data_parallel", ("_root_pre_forward",)),
+]
+COMPILED_AUTOGRAD = [
+    Name("torch._dynamo.compiled_autograd", ("compiled_autograd_enabled",)),
+    Name("torch._dynamo.config", ("compiled_autograd",)),
+]
+# Attributes of modules, wrappers and the like. Without one, a weight lacks its name or its replicas.
+SUBMODULES, DDP_HOOKS, DDP_JOIN, FLAT_FSDP_REPLICAS = "_modules", "_comm_hooks", "_join_config", "_inter_node_pg"
+FSDP_STATE, FSDP_GROUPS, FSDP_GROUP = "_get_fsdp_state", "_fsdp_param_groups", "_fsdp_param_group"
+FSDP_NAME, FSDP_FORMS, ROOT_MESH = "_param_fqn", ("sharded_param", "_unsharded_param"), "_root_mesh"
+SCALE, NODE_NUMBER, UNSERIALISABLE = "_scale", "_sequence_nr", "__torch_unserializable__"
 
 # In 2.14 nothing records nccl2 unless this is attached to its group.
 ATTACH_RECORDER = Name("torch", _bound("FlightRecorderHook.attach")[1:])
@@ -143,6 +172,7 @@ NO_TORCH_FUNCTION = PROFILE.needs("torch", "_C.DisableTorchFunction")
 NO_TORCH_DISPATCH = PROFILE.needs("torch", "_C._DisableTorchDispatch")
 END_SCOPE = PROFILE.needs("torch", "ops.profiler._record_function_exit._RecordFunction")
 PROFILE.names += [GRAPH_TASK, DUMP_AS_JSON]
+NUMERICS.names += [NO_TORCH_FUNCTION, NO_TORCH_DISPATCH, GRAPH_TASK]
 
 COUNTERS = Feature("counters")
 HANDLER_NAMES = COUNTERS.needs(*_bound("_get_handler_names"))

@@ -13,6 +13,7 @@ from dbgext.analysis.explain.findings import MOST_PLACES, Finding, where
 from dbgext.analysis.explain.health import not_stuck
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.explain.network import network_findings
+from dbgext.analysis.explain.over_time import at_step, with_history
 from dbgext.analysis.hangs.assessment import NETWORK_MAY_EXPLAIN, Assessment
 from dbgext.analysis.hangs.network import Network
 from dbgext.analysis.hangs.pace import FIRST_COLLECTIVES, FLOOR_S, Standstill
@@ -22,6 +23,7 @@ from dbgext.protocol.collector import without_collector
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration, one_line
 from dbgext.tables.devices import Devices
+from dbgext.tables.history import Histories
 from dbgext.tables.look import Look
 
 _MOST_EXPLAINED = 12
@@ -36,12 +38,32 @@ class Evidence:
     time_spent: TimeSpent | None = None
     devices: Devices = field(default_factory=Devices)
     ended: Look | None = None  # How the ranks ended, if they have. The rest is then how they last stood.
+    histories: Histories = field(default_factory=Histories)
 
 
 @without_collector
 def judge(evidence: Evidence) -> Judgement:
-    if evidence.ended:
-        return _judge_ended(evidence, evidence.ended)
+    judgement = _judge_ended(evidence, evidence.ended) if evidence.ended else _judge_running(evidence)
+    if judgement.state in ("hung", "failed") and judgement.findings:
+        judgement = at_step(judgement, _step_of(judgement, evidence))
+    return with_history(judgement, evidence.histories, has_ended=evidence.ended is not None)
+
+
+def _step_of(judgement: Judgement, evidence: Evidence) -> int | None:
+    """That of the operation which stands. A host may have run many steps ahead of it."""
+    of, assessment = evidence.histories.of, evidence.assessment
+    operations = [operation for each in assessment.settled[:1] for operation in each.fault.operations[:1]]
+    waits = [wait for operation in operations for wait in operation.waits if math.isfinite(wait.since)]
+    if judgement.state == "hung" and waits:
+        moments = {wait.rank: wait.since - assessment.look.rank[wait.rank].clock_offset for wait in waits}
+    else:
+        moments = dict.fromkeys(judgement.findings[0].culprits or of, math.inf)
+    # A rank that holds the GIL has not told its last steps.
+    steps = (of[rank].step_at(moment) for rank, moment in moments.items() if rank in of)
+    return max((step for step in steps if step is not None), default=None)
+
+
+def _judge_running(evidence: Evidence) -> Judgement:
     judgement = _Judge(evidence).judge()
     for finding in judgement.findings[:1]:
         finding.evidence += device_evidence(evidence.devices)

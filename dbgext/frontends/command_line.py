@@ -50,8 +50,13 @@ def main(arguments: list[str], load_jobs: Callable[[], Jobs]) -> int:
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="the job's name; give the same on every host (default: from the script)")
     parser.add_argument("--bind", metavar="ADDRESS", help="where the sidecars listen (default: loopback on one host)")
-    parser.add_argument("--read-only", action="store_true", help="refuse pdb, eval and locals")
-    parser.add_argument("--post-mortem", action="store_true", help="hold a rank that raises, for a console")
+    parser.add_argument("--read-only", action="store_true", help="refuse pdb, eval, compare and locals")
+    parser.add_argument(
+        "--numerics", action="store_true", help="check each step for NaN, drifting replicas and equal batches"
+    )
+    parser.add_argument(
+        "--post-mortem", action="store_true", help="hold a rank that raises, or that --numerics catches, for a console"
+    )
     parser.add_argument(
         "--hold",
         type=float,
@@ -88,7 +93,7 @@ def _run(arguments: list[str]) -> int:
     if given.after is not None and not 0 < given.after < 1e7:
         raise DbgextError("--after takes a number of seconds above 0.")
     environment = run.job_environment(
-        given.name, given.bind, given.read_only, given.post_mortem, given.hold, given.gpu_timing
+        given.name, given.bind, given.read_only, given.post_mortem, given.hold, given.gpu_timing, given.numerics
     )
     if given.watch:
         run.leave_watcher(plan.Plan(given.on_hang, given.output or ".", given.after).checked(), environment)

@@ -83,7 +83,7 @@ class Companion:
         from dbgext.results.events import Event
 
         def report(event: Event) -> None:
-            if event.kind == "hung":
+            if event.kind in ("hung", "diverged"):
                 self._is_busy.set()
             if event.kind != "ended":
                 _tell(event.as_text(prefix="dbgext "))

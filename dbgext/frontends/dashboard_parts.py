@@ -117,6 +117,7 @@ class Parts:
         verbs: dict[str, Callable[[], Result]] = {
             "stacks": lambda: job.stacks(timeout=timeout),
             "heatmap": lambda: job.heatmap(timeout=timeout, by="lag" if self._monitor.state == "slow" else "mismatch"),
+            "history": lambda: job.history(timeout=timeout),
             "counters": lambda: job.counters(timeout=timeout),
             "store": lambda: job.store(timeout=timeout),
         }

@@ -53,7 +53,7 @@ class Magics:
 
         def magic(line: str) -> object:
             try:
-                words = _split_expression(line, parser) if name == "eval" else _split(line)
+                words = _split_expression(line, parser) if name in ("eval", "compare") else _split(line)
                 return self._call(name, function, parser.parse_args(words))
             except DbgextError as error:
                 raise UsageError(printable(str(error))) from None
@@ -62,7 +62,7 @@ class Magics:
 
         magic.__doc__ = parser.format_help()
         # In code, `{x}` and `$x` are the rank's, not the notebook's.
-        return no_var_expand(magic) if name in ("eval", "pdb") else magic, parser
+        return no_var_expand(magic) if name in ("eval", "compare", "pdb") else magic, parser
 
     def _call(self, name: str, function: commands.Command, arguments: argparse.Namespace) -> object:
         result = commands.call(function, arguments, self._jobs, self._connected)

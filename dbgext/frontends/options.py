@@ -32,6 +32,13 @@ def seconds(value: str | float) -> float:
     raise DbgextError(f"{value!r} is no time span. Give a number of seconds above 0.")
 
 
+def check_expression(expression: str) -> None:
+    try:
+        compile(expression.strip(), "<expression>", "eval")
+    except (SyntaxError, ValueError) as error:
+        raise DbgextError(f"SyntaxError in {expression!r}: {error.args[0]}. Statements need pdb.") from None
+
+
 def keyword_arguments(pairs: Iterable[str], keywords: dict[str, object]) -> dict[str, object]:
     found: dict[str, object] = {}
     for pair in pairs:
@@ -51,6 +58,8 @@ def keyword_arguments(pairs: Iterable[str], keywords: dict[str, object]) -> dict
 
 VIA = Option("reach the whole job through this one rank, such as the near end of ssh -L", "HOST:PORT")
 RanksOption = Annotated[Ranks | None, Option("only these ranks, like 0-3,7", "RANKS")]
+ExpressionOption = Annotated[str, Option("a Python expression", "EXPR", is_positional=True)]
+FrameOption = Annotated[str | None, Option("in this function, not your innermost one", "FUNCTION")]
 DurationOption = Annotated[float, Option("seconds to measure for (default: 3, at most 60)", "S", checked_duration)]
 TimeoutOption = Annotated[float | None, Option("seconds for each rank to answer (default: 10)", "S", seconds)]
 _File = str | os.PathLike[str] | None

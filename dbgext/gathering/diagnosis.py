@@ -15,6 +15,7 @@ from dbgext.analysis.verdict import Evidence
 from dbgext.gathering import movement, slowness
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.devices import read_devices
+from dbgext.gathering.history import read_trends
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.handlers import EARLIER_LOOK, LOOK, PROBES, STACKS
@@ -37,17 +38,30 @@ def gather(ask: Asker, ranks: list[int] | None, with_reason: bool = True) -> tup
     """The evidence, and the last look's replies. `with_reason` finds the line that makes a straggler slow."""
     began = ask.clock.monotonic()
     assessment, replies = _look_until_settled(ask, ranks)
-    if is_over(replies):
-        return _aftermath(ask, assessment, replies, ranks), replies
-    if not ask.source.is_live or replies.interrupted:
+    if not is_over(replies) and (not ask.source.is_live or replies.interrupted):
         return Evidence(assessment, assessment.look), replies
-    if assessment.settled or assessment.ranks_to_search():
-        return _explained(ask, assessment, ranks), replies
+    if is_over(replies):
+        evidence = _aftermath(ask, assessment, replies, ranks)
+    elif assessment.settled or assessment.ranks_to_search():
+        evidence = _explained(ask, assessment, ranks)
+    else:
+        evidence = _moving(ask, assessment, replies, ranks, began, with_reason)
+    return replace(evidence, histories=read_trends(ask, replies, ranks)), replies
+
+
+def _moving(
+    ask: Asker,
+    assessment: Assessment,
+    replies: Replies[LookReply],
+    ranks: list[int] | None,
+    began: float,
+    with_reason: bool,
+) -> Evidence:
     look = slowness.with_exact_clocks(ask, assessment.look, replies)
     network = _network(ask, ranks) if assessment.needs_network() else None
     straggler, spent = slowness.find_and_watch(ask, look, _BUDGET_S - (ask.clock.monotonic() - began), with_reason)
     devices = read_devices(ask, look, straggler.ranks) if straggler and straggler.part == "device" else Devices()
-    return Evidence(assessment, look, network, straggler, spent, replace(devices, launches=())), replies
+    return Evidence(assessment, look, network, straggler, spent, replace(devices, launches=()))
 
 
 def as_far_as_seen(judgement: Judgement, is_interrupted: bool) -> Judgement:

@@ -19,6 +19,7 @@ _BACK_OFF = 1.5  # A pause that was found harmless is looked at again when it ha
 _SHORT_TIMEOUT_S = 3.0
 _RATION = 10  # Routine diagnoses of a large job are this many times as far apart as one takes.
 _WITNESSES = 2
+_NUMERICS_ROUTINE_S = 10.0  # No pulse shows that replicas have drifted.
 
 
 @dataclass(eq=False)
@@ -118,7 +119,9 @@ class Monitor:
         return max(self._patience, beat.usual_pause + 1, harmless)
 
     def _has_reason_to_look(self, beats: dict[int, Beat]) -> bool:
-        if self.clock.monotonic() >= min(self._looked + max(self.routine, _RATION * self._look_took), self._asked_for):
+        is_checked = any(beat.checks_numerics for beat in beats.values())
+        routine = min(self.routine, _NUMERICS_ROUTINE_S) if is_checked else self.routine
+        if self.clock.monotonic() >= min(self._looked + max(routine, _RATION * self._look_took), self._asked_for):
             return True
         is_open = self.verdict is not None and self.verdict.state in ("hung", "unknown")
         for rank, beat in beats.items():
@@ -175,4 +178,4 @@ def _is_over(stall: Stall, verdict: Verdict, beats: dict[int, Beat]) -> bool:
         return False
     if witnesses:
         return all(beats[rank].issued != then.issued for rank, then in witnesses.items())
-    return verdict.state in ("healthy", "slow") and all(beat.is_well for beat in beats.values())
+    return verdict.state in ("healthy", "slow", "diverged") and all(beat.is_well for beat in beats.values())

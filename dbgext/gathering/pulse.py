@@ -18,6 +18,7 @@ class Beat(NamedTuple):
     issued: int | None  # None where the process cannot say.
     idle: float
     usual_pause: float  # The longest one that has happened twice, within a limit.
+    checks_numerics: bool = False
 
     @property
     def is_well(self) -> bool:
@@ -50,4 +51,4 @@ def _beat(answer: Answer[LookReply]) -> Beat:
     pauses = sorted(pause["seconds"] for pause in status.get("pauses", []))
     state = "raised" if status.get("exception") and status["state"] == "running" else status["state"]
     usual = min(pauses[-2], _LONGEST_UNEXAMINED_S) if pauses[1:] else 0.0
-    return Beat(answer.pid, state, status.get("issued"), status.get("idle", 0.0), usual)
+    return Beat(answer.pid, state, status.get("issued"), status.get("idle", 0.0), usual, status.get("numerics", False))

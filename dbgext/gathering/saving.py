@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from typing import cast
 
 from dbgext.analysis.verdict import judge
-from dbgext.gathering import diagnosis
+from dbgext.gathering import diagnosis, history
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.devices import read_devices
 from dbgext.gathering.readings import read_store
@@ -121,6 +121,8 @@ def save(path: str | os.PathLike[str], ask: Asker, ranks: list[int] | None, with
     record.note(handlers.COLLECTIVES({}), ranks)
     record.note(handlers.COLLECTIVES({"raw": True}), ranks if is_tiny else suspects)
     record.note(handlers.ENV({}), detailed)
+    with contextlib.suppress(DbgextError):
+        history.read_whole(record, ranks)
     if is_tiny and handlers.PROBES.variant not in record.parts:
         record.note(handlers.PROBES({}), ranks)
     with contextlib.suppress(DbgextError):

@@ -1,4 +1,7 @@
-"""The watcher: for each stall, one verdict, one snapshot and one run of the user's command. It never ends the job."""
+"""The watcher: for each stall, one verdict, one snapshot and one run of the user's command. It never ends the job.
+
+A job that has diverged gets the verdict and the snapshot, but not the command, which may cancel a job that still runs.
+"""
 
 import contextlib
 import json
@@ -48,6 +51,7 @@ class Watcher:
         self._job, self._plan, self._report, self._is_in_charge = job, plan, report, is_in_charge
         self._monitor = job.monitor(plan.timeout, patience=plan.after or PATIENCE_S, routine=_ROUTINE_S)
         self._handled: Stall | None = None
+        self._divergences: set[str | None] = set()  # The causes that are announced, and still hold.
         self._announced_pause = self._announced_fault = ""
         self._changed = self._monitor.clock.monotonic()  # When its phase last did.
         self._commands: list[threading.Thread] = []
@@ -57,6 +61,8 @@ class Watcher:
         """A hang counts from when it is reported, and a job that moves is judged too seldom to be called healthy."""
         if self._monitor.phase == "live" and self._handled:
             return "hung"
+        if self._monitor.phase == "live" and self._divergences:
+            return "diverged"
         return self._monitor.state if self._monitor.state in ("ended", "lost", "paused") else "watched"
 
     @property
@@ -92,7 +98,7 @@ class Watcher:
         phase, looks, restarts = monitor.phase, monitor.looks, monitor.restarts
         pause = monitor.poll()
         if monitor.restarts > restarts:
-            self._handled = None
+            self._handled, self._divergences = None, set()
             self._note_hang(None)
             self._tell("restarted", "RESTARTED: the job has new processes, and is still watched.")
         if monitor.phase != phase:
@@ -103,17 +109,28 @@ class Watcher:
             return None
         if monitor.phase == "live" and monitor.looks > looks and monitor.verdict:
             self._announce_breakpoint(monitor.verdict)
+            self._announce_divergence(monitor.verdict)
             self._weigh(monitor.verdict, monitor.stall)
         return pause
 
     def _announce_breakpoint(self, verdict: Verdict) -> None:
         """Nobody may be there to open the console that the job waits for."""
-        ranks = verdict.judgement.at_breakpoint
+        ranks = verdict.judgement.at_breakpoint if verdict.state != "diverged" else []
         if ranks and verdict.summary != self._announced_pause:
             connect = f"dbgext pdb --job {shlex.quote(self._job.name)} --rank {ranks[0]}"
             clause = verdict.judgement.findings[0].summary
             self._tell("paused", f"PAUSED: {clause}, and waits for a console until --hold has passed. Next: {connect}")
         self._announced_pause = verdict.summary if ranks else ""
+
+    def _announce_divergence(self, verdict: Verdict) -> None:
+        if verdict.state in ("healthy", "slow") and not verdict.failures:
+            self._divergences.clear()
+        causes = {finding.cause for finding in verdict.judgement.findings if finding.is_divergence}
+        if verdict.state == "diverged" and not causes <= self._divergences:
+            self._divergences |= causes
+            if self._is_in_charge():
+                self._report(Event("diverged", self._job.name, verdict.summary, verdict))
+                self._save()
 
     def _weigh(self, verdict: Verdict, stall: Stall | None) -> None:
         if self._handled and self._handled is not stall:
@@ -129,20 +146,20 @@ class Watcher:
         self._handled = stall
         if self._is_in_charge():
             self._report(Event("hung", self._job.name, verdict.summary, verdict))
-            snapshot = self._save()
+            snapshot = self._save(self._note_hang)
             if self._plan.on_hang:
                 details = verdict.to_dict() | {"job": self._job.name, "snapshot": snapshot}
                 self._commands.append(threading.Thread(target=self._run_command, args=(details,), daemon=True))
                 self._commands[-1].start()
 
-    def _save(self) -> str | None:
+    def _save(self, on_saved: Callable[[str], None] = lambda path: None) -> str | None:
         path = os.path.join(self._plan.folder, f"{safe_name(self._job.name)}-{time.strftime('%Y%m%d-%H%M%S')}.zip")
         try:
             self._job.save(path, timeout=self._monitor.timeout)
         except Exception as error:  # The command must still run.
             self._report(Event("problem", self._job.name, f"No snapshot: {failure_of(error)}"))
             return None
-        self._note_hang(path)
+        on_saved(path)
         self._report(Event("saved", self._job.name, f"Saved {path}", snapshot=path))
         return path
 

@@ -39,6 +39,7 @@ def job_environment(
     post_mortem: bool = False,
     hold: float = settings.DEFAULT_HOLD_S,
     gpu_timing: bool = False,
+    numerics: bool = False,
 ) -> dict[str, str]:
     token = token_from_environment()  # Refuse a short one now, and not on every rank.
     if post_mortem and read_only:
@@ -50,6 +51,7 @@ def job_environment(
         settings.BIND: bind,
         settings.READ_ONLY: "1" if read_only else None,
         settings.POST_MORTEM: str(hold) if post_mortem else None,
+        settings.NUMERICS: "1" if numerics else None,
         settings.HOLD: str(hold),
         settings.BLACK_BOX: None,
         settings.PY_SPY: os.environ.get(settings.PY_SPY)

@@ -10,6 +10,7 @@ import os
 from pathlib import Path
 from typing import TypedDict
 
+from dbgext.protocol.messages.history import HistoryReply
 from dbgext.protocol.messages.looks import Ending, KeptLook, LookReply, Raised
 from dbgext.protocol.process import Process
 from dbgext.protocol.redaction import REDACTED
@@ -20,7 +21,7 @@ MOST_BYTES = 4 * 1024 * 1024  # Of JSON. It packs to a tenth or less.
 _MOST_PER_RANK = 3  # A launcher may take itself for a rank, and a restart must not wipe what is still being read.
 
 
-class Box(TypedDict):
+class _Box(TypedDict):
     version: int
     started: float  # Of the process, whose pid may be used again.
     time: float
@@ -28,6 +29,10 @@ class Box(TypedDict):
     kept: KeptLook
     exception: Raised | None
     ending: Ending
+
+
+class Box(_Box, total=False):
+    history: HistoryReply
 
 
 def path_of(registry: Registry, process: Process) -> Path:

@@ -16,6 +16,7 @@ from dbgext.protocol.messages import channel as messages
 from dbgext.protocol.messages.code import ConsoleState, PollParams
 from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.messages.devices import GpuUse
+from dbgext.protocol.messages.history import StepNews
 from dbgext.protocol.messages.looks import LookParams, Raised
 from dbgext.protocol.messages.measurements import CancelParams
 from dbgext.protocol.messages.stacks import Threads
@@ -58,6 +59,7 @@ FAILED = Event("failed", messages.Problem)
 CLAIM = Event("claim", messages.Claim)
 PAUSED = Event("paused", Empty)
 PAUSE_CHANGED = Event("pause_changed", messages.PauseChange)
+STEPS = Event("steps", StepNews)
 SCRATCH = Event("scratch", messages.Scratch)
 TIMEOUT_DUMP = Event("timeout_dump", messages.DumpPath)
 EXCEPTION = Event("exception", Raised)

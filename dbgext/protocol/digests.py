@@ -4,6 +4,9 @@ kind PROGRESS/PLACE                 Equal for ranks that differ only in which gr
 group SLOT CALLS MEMBERS NAME       The rank's n-th group, and the sizes, dtypes and roots of its calls there.
 idle N                              It has not communicated for 2**N seconds.
 moving                              It has just communicated, so its state is not worth comparing.
+flaw STEP PHASE                     Under `--numerics`: where its latest values that were not finite began.
+weights TICKS/REPLICAS HASH         Under `--numerics`: its weights that those ranks should hold too.
+grows N                             Its memory has grown by about 2**N bytes.
 """
 
 import hashlib

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
-from dbgext.protocol.messages import code, devices, measurements, network, peers
+from dbgext.protocol.messages import code, comparing, devices, history, measurements, network, peers
 from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.messages.looks import LookParams, LookReply
 
@@ -50,6 +50,10 @@ PROBES = Handler("network", network.NetworkParams, network.NetworkReply, "probes
 STORE = Handler("store", network.StoreParams, network.StoreReply)
 DEVICES = Handler("devices", devices.DevicesParams, devices.DevicesReply)
 
+HISTORY = Handler("history", history.HistoryParams, history.HistoryReply)
+TRENDS = Handler("history", history.HistoryParams, history.HistoryReply, "trends")  # As much as a verdict needs.
+READINGS = Handler("history", history.HistoryParams, history.HistoryReply, "readings")  # All, of a few ranks.
+
 PROFILE = Handler("profile", measurements.ProfileParams, measurements.ProfileReply)
 SAMPLE = Handler("sample", measurements.SampleParams, measurements.SampleReply)
 CANCEL = Handler("cancel", measurements.CancelParams, Empty)
@@ -58,6 +62,8 @@ EARLIER_COUNTERS = Handler("counters", Params, measurements.CountersReply, "coun
 TIME_SPENT = Handler("time_spent", measurements.TimeSpentParams, measurements.TimeSpentReply)
 
 EVAL = Handler("eval", code.EvalParams, code.ValueReply)
+PACE = Handler("pace", Params, comparing.Pace)
+COMPARE = Handler("compare", comparing.CompareParams, comparing.CompareReply)
 CALL = Handler("call", code.CallParams, code.ValueReply)
 HOLD = Handler("hold", code.HoldParams, code.HoldReply)
 PDB_OPEN = Handler("pdb_open", code.OpenParams, Empty)

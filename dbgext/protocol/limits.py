@@ -7,6 +7,8 @@ MAX_MEASURED_RANKS = 256
 MAX_RATE_HZ = 1000
 MAX_LIVE_TRACE_BYTES = 512 << 20
 MAX_TRACE_BYTES = 2 << 30
+MAX_PAUSE_S = 5.0  # Of the training thread, for `compare`.
+MAX_COMPARED_ENTRIES = 10_000
 
 
 def checked_duration(value: float | str) -> float:

@@ -17,7 +17,7 @@ _MOST_SHOWN = 20
 
 @dataclass
 class Event:
-    kind: str  # watching, hung, paused, saved, recovered, restarted, ended, lost, problem or stopped
+    kind: str  # watching, hung, diverged, paused, saved, recovered, restarted, ended, lost, problem or stopped
     job: str
     text: str
     verdict: Verdict | None = None
@@ -35,7 +35,7 @@ class Event:
 
 
 class Events(Result):
-    """`.df` has a row for each thing that the watcher saw or did, and `.verdicts` the verdict of each hang."""
+    """`.df` has a row for each thing that the watcher saw or did, and `.verdicts` those that it announced."""
 
     def __init__(self, job: str, is_active: bool = False) -> None:
         super().__init__({})
@@ -63,11 +63,12 @@ class Events(Result):
         return [self._headline()]
 
     def _headline(self) -> str:
-        count = len(self.verdicts)
-        hangs = {0: "no hang", 1: "1 hang"}.get(count, f"{count} hangs")
+        kinds = [event.kind for event in self._events]
+        hangs = {0: "no hang", 1: "1 hang"}.get(count := kinds.count("hung"), f"{count} hangs")
+        diverged = " It has diverged." * ("diverged" in kinds)
         if self.is_active:
-            return f"Watching {self.job} in the background: {hangs} so far. `%dist_watch --stop` ends that."
-        return f"Watched {self.job}: {hangs}."
+            return f"Watching {self.job} in the background: {hangs} so far.{diverged} `%dist_watch --stop` ends that."
+        return f"Watched {self.job}: {hangs}.{diverged}"
 
     def _html(self) -> str:
         latest = self.verdicts[-1]._html() if self.verdicts else ""

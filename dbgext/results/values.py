@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from dbgext.analysis.explain.findings import verb
 from dbgext.protocol.failures import Code, Failure, Failures
 from dbgext.protocol.messages.code import ValueReply
 from dbgext.protocol.ranksets import format_ranks, name_ranks
@@ -37,12 +36,11 @@ def values_result(replies: Replies[ValueReply], spread: bool = False) -> Table:
             errors.setdefault(f"error: {error if rank in raised else without_backticks(error)}", []).append(rank)
         else:
             values.setdefault(printed.strip() if value is None and printed else _show(value), []).append(rank)
-    most = max(map(len, values.values()), default=0)
     # Errors come first, and the commonest value last, where a long table keeps it.
     groups = [*_rarest_first(errors), *_rarest_first(values)]
     shown = groups if len(groups) <= _MOST_ROWS else groups[: _MOST_ROWS - 1] + groups[-1:]
     cells = [(format_ranks(ranks, most=6), text) for text, ranks in shown]
-    odd = [text in errors or len(ranks) < most for text, ranks in shown]
+    odd = [text in errors for text, _ in shown]  # A rare value may be the right one.
     sentences = [_on_errors(raised), _on_silence(replies, bool(values or raised)), _on_values(values)]
     return _Values(table, failures, " ".join(filter(None, sentences)), ("ranks", "value"), cells, odd)
 
@@ -74,10 +72,9 @@ def _on_values(values: _Alike) -> str:
     *rarer, (_, commonest) = _rarest_first(values)
     if not rarer:
         return f"The same on {name_ranks(commonest)}." if len(commonest) > 1 else f"Rank {commonest[0]} gave a value."
-    if len(rarer[-1][1]) == len(commonest):
+    if len(rarer) > 1:
         return f"{len(values):,} different values."
-    odd = [rank for _, ranks in rarer for rank in ranks]
-    return f"{name_ranks(odd).capitalize()} {verb(odd, 'differs', 'differ')} from the rest."
+    return f"2 different values: one on {name_ranks(rarer[0][1])}, another on {name_ranks(commonest)}."
 
 
 def _show(value: object) -> str:

@@ -17,10 +17,11 @@ from dbgext.views.common import aside_html, wrote
 from dbgext.views.terminal import Block
 
 REPORT_FORMATS = Formats("report", OF_ANY_RESULT, otherwise=None)
+_TROUBLED = ("hung", "failed", "diverged", "unknown")
 
 
 class Verdict(Result):
-    """`state` is hung, slow, healthy, failed, finished or unknown. `.df` has a row for each finding."""
+    """`state` is hung, slow, diverged, healthy, failed, finished or unknown. `.df` has a row for each finding."""
 
     def __init__(self, judgement: Judgement, failures: Failures) -> None:
         super().__init__(failures)
@@ -29,9 +30,9 @@ class Verdict(Result):
         self.culprits = list(map(int, judgement.culprits))
         self.suspects = list(map(int, judgement.suspects))
         self.findings = [finding.as_json() for finding in judgement.findings]
-        blaming = [finding for finding in self.findings if finding["culprits"]]
+        blaming = [finding.as_json() for finding in judgement.faults if finding.culprits]
         # A job can stand still or fail with no rank to blame, and still have lines to look at.
-        telling = blaming or (self.findings[:1] if self.state in ("hung", "failed", "unknown") else [])
+        telling = blaming or (self.findings[:1] if self.state in _TROUBLED else [])
         blamed, shows_all = set(self.culprits), not blaming or self.cause == "mismatch"
         places = (place for finding in telling for place in finding["where"])
         # A log has only the lines of those that waited for an absent rank. They stay in the finding.
@@ -62,7 +63,7 @@ class Verdict(Result):
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(
             self.findings,
-            columns=["cause", "culprits", "summary", "evidence", "remedy", "next_step", "where", "suspects"],
+            columns=["cause", "culprits", "summary", "evidence", "remedy", "next_step", "where", "suspects", "step"],
         )
 
     def _blocks(self) -> list[Block]:

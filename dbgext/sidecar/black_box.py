@@ -199,6 +199,7 @@ class BlackBox:
             "kept": kept,
             "exception": self._rank.exception,
             "ending": ending,
+            "history": self._rank.timeline.describe({"most_rows": 4 * self._last.entries, "readings": "few"}),
         }
 
 

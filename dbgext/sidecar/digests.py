@@ -30,9 +30,9 @@ class Digests:
             self._stacks.append((params["survey"], body := self._look(("stacks",), params)))
             return {"facts": digests.of_stacks(body)}
         status = self._look((), params)["status"]
-        if status["state"] == "running" and status["idle"] < digests.MOVING_S:
-            return {"facts": [digests.MOVING]}
-        return {"facts": self._detail(params)["own_facts"]}
+        is_moving = status["state"] == "running" and status["idle"] < digests.MOVING_S
+        facts = [digests.MOVING] if is_moving else self._detail(params)["own_facts"]
+        return {"facts": facts + self._rank.timeline.facts()}
 
     def _detail(self, params: DigestParams) -> LookReply:
         """The stacks that a digest was made of; or a new look, whose facts show whether the rank has moved since."""

@@ -12,6 +12,8 @@ from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.handlers import Query, Reply
 from dbgext.protocol.messages.code import CallParams, OpenParams, PollParams, PollReply, ValueReply
 from dbgext.protocol.messages.common import Empty, Params
+from dbgext.protocol.messages.comparing import Pace
+from dbgext.protocol.messages.history import HistoryParams, HistoryReply
 from dbgext.protocol.messages.looks import LookParams, LookReply, Part, Problems
 from dbgext.protocol.messages.network import NetworkParams, NetworkReply
 from dbgext.sidecar.agent_link import PATIENCE_S
@@ -22,6 +24,8 @@ from dbgext.sidecar.network import Network
 from dbgext.sidecar.peers import Peers
 from dbgext.sidecar.rank import Rank
 from dbgext.sidecar.routes import Routes
+
+_REFRESH_S = 0.2  # Without a fresh heartbeat, only the last half second is missing.
 
 
 class Handlers:
@@ -41,6 +45,9 @@ class Handlers:
         routes.add(handlers.CALL, self._call_by_name)
         routes.add(handlers.HOLD, lambda params: self._forward(handlers.HOLD(params)))
         routes.add(handlers.EVAL, lambda params: self._run_code(handlers.EVAL(params), patience=math.inf))
+        routes.add(handlers.HISTORY, self._history)
+        routes.add(handlers.PACE, self._pace)
+        routes.add(handlers.COMPARE, lambda params: self._run_code(handlers.COMPARE(params), patience=math.inf))
         routes.add(handlers.PDB_OPEN, self._open_console)
         routes.add(handlers.PDB_POLL, self._poll_console)
         routes.add(handlers.PDB_SEND, lambda params: self._run_code(handlers.PDB_SEND(params)))
@@ -82,6 +89,14 @@ class Handlers:
                 problems[part] = str(error)
         self._rank.refresh(deadline - time.monotonic())
         return {**body, "status": self._rank.status()}
+
+    def _history(self, params: HistoryParams) -> HistoryReply:
+        self._rank.refresh(min(params["timeout"], _REFRESH_S))
+        return self._rank.timeline.describe(params)
+
+    def _pace(self, params: Params) -> Pace:
+        self._require_write_access("compare")
+        return self._forward(handlers.PACE(params))
 
     def _describe_network(self, params: NetworkParams) -> NetworkReply:
         with_probes = self._rank.process.rank in params.get("probers", [])

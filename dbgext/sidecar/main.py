@@ -141,6 +141,8 @@ class Sidecar:
             self._rank.note_exception(raised)
         elif farewell := channel.FAREWELL.found_in(frame):
             self._rank.note_farewell(farewell, blob)
+        elif news := channel.STEPS.found_in(frame):
+            self._rank.timeline.note(news)
         elif scratch := channel.SCRATCH.found_in(frame):
             self._rank.scratch = scratch["folder"]
         elif channel.PAUSED.found_in(frame):

@@ -29,6 +29,7 @@ from dbgext.sidecar.outside import OutsideWaits
 from dbgext.sidecar.pyspy import PySpy
 from dbgext.sidecar.recorders import with_recorders
 from dbgext.sidecar.source_lines import add_source_lines
+from dbgext.sidecar.timeline import Timeline
 
 _PAUSE_S = BEAT_S * 1.2  # A rank that has not communicated for this long is watched more closely.
 
@@ -48,6 +49,9 @@ class Rank:
     farewell: Communication | None = None
     scratch: str | None = None  # The agent's latest temporary folder.
     _one_dump: threading.Lock = field(default_factory=threading.Lock)  # It bounds our memory and the rank's pause.
+
+    def __post_init__(self) -> None:
+        self.timeline = Timeline(self.process.pid)
 
     def ask(self, query: Query[Reply], timeout: float, patience: float = PATIENCE_S) -> tuple[Reply, bytes]:
         if self.is_attached:
@@ -110,6 +114,7 @@ class Rank:
         while True:
             # Closely at first, so that a checkpoint is seen to grow before its pause could count as a hang.
             time.sleep(BEAT_S * (0.6 if self.history.idle_for() < 4 * BEAT_S else 2))
+            self.timeline.sample_memory(self.history.last_beat["issued"])
             if self.history.idle_for() > _PAUSE_S:
                 self.files.sample(pid, self.history.last_beat["issued"])
                 self.locks.sample(pid)
@@ -158,6 +163,7 @@ class Rank:
             "state": self.state(),
             "time": time.time(),
             "issued": beat["issued"],
+            "numerics": beat.get("numerics", False),
             "place": beat["place"],
             "paused": beat["paused"],
             "idle": self.history.idle_for(),

@@ -9,6 +9,7 @@ from dbgext.protocol import black_box, handlers
 from dbgext.protocol.black_box import Box
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.failures import Code, Failure
+from dbgext.protocol.messages.history import HistoryReply
 from dbgext.protocol.messages.looks import KeptLook, LookReply, Status
 from dbgext.protocol.process import Process
 from dbgext.protocol.registry import LOST, WATCHED, Registry
@@ -59,6 +60,13 @@ class Remains:
             if "kept" in answer.body:
                 replies.unheard -= answer.rank in unheard
                 _serve(replies, answer, handler)
+
+    def add_histories(self, replies: Replies[HistoryReply], silent: list[Process]) -> None:
+        for process in silent:
+            if isinstance(box := self._box(process), dict) and "history" in box:
+                replies.answers.append(Answer(process.rank, process.host, process.pid, box["history"]))
+                if not process.may_be_alive():
+                    replies.failures.pop(process.rank, None)
 
     def _when_a_box_was_lost(self) -> float:
         """If that was in this run, the lack of one means nothing."""
@@ -134,6 +142,8 @@ def _read_box(path: Path) -> Box:
         raise DbgextError(f"{path} is a black box of version {version}, from a newer dbgext. Upgrade dbgext here.")
     box = checked(parsed, Box)
     box["look"] = checked(box["look"], LookReply)
+    if "history" in box:
+        box["history"] = checked(box["history"], HistoryReply)
     check_ending({"state": "exited", "time": box["time"], "exception": box["exception"], "ending": box["ending"]})
     return box
 

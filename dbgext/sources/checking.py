@@ -4,6 +4,7 @@ From here on it is trusted, so an exception in the tables or the analysis is a f
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import cast
 
 import msgspec
@@ -11,7 +12,9 @@ import msgspec
 from dbgext.protocol import recorder
 from dbgext.protocol.client import Client
 from dbgext.protocol.messages.communication import Communication, Recorded
+from dbgext.protocol.messages.comparing import CompareReply
 from dbgext.protocol.messages.devices import DevicesReply
+from dbgext.protocol.messages.history import HistoryReply
 from dbgext.protocol.messages.looks import LookReply, Status
 from dbgext.protocol.messages.measurements import CountersReply, SampleReply, TimeSpentReply
 from dbgext.protocol.messages.network import StoreReply
@@ -48,6 +51,10 @@ def checked(parsed: object, kind: type[Body], /) -> Body:
         check_seconds(place["share"] for place in cast(TimeSpentReply, message)["places"])
     elif kind is DevicesReply:
         _check_devices(cast(DevicesReply, message))
+    elif kind is HistoryReply:
+        _check_history(cast(HistoryReply, message))
+    elif kind is CompareReply:
+        _check_ranks([each.get("peers", "") for each in cast(CompareReply, message).get("entries", [])], MAX_RANKS)
     elif kind is StoreReply:
         _check_indices(cast(StoreReply, message)["joined"], MAX_RANK)
     elif kind is MeetReply:
@@ -177,3 +184,16 @@ def _check_counters(body: CountersReply) -> None:
     check_seconds([body["time"]])
     for counter in body["counters"].values():
         recorder.check_range([counter["total_calls"], counter["total_time_us"], counter["max_time_us"]])
+
+
+def _check_history(body: HistoryReply) -> None:
+    steps, memory, numerics = body["steps"], body["memory"], body["numerics"]
+    check_seconds([*(time for row in steps for time in row[1:3]), *(row[0] for row in memory)])
+    sizes = [body["host_room"], body["device_size"], *(size for row in memory for size in row[1:])]
+    _check_indices(
+        [size or 0 for row in steps for size in (row[0], *row[3:5])] + [size or 0 for size in sizes], _MOST_LAUNCHES
+    )
+    _require(all(one[0] < other[0] for one, other in pairwise(steps)), "the steps are out of order")
+    if numerics:
+        _check_ranks([*numerics["data_groups"], *(piece["replicas"] for piece in numerics["pieces"])], MAX_RANKS)
+        _check_frames([site for episode in numerics["episodes"] if (site := episode["first"]["site"])])

@@ -14,6 +14,7 @@ from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.failures import INTERRUPTED, Code, Failure
 from dbgext.protocol.fanout import Progress
 from dbgext.protocol.handlers import Other, Query, Reply
+from dbgext.protocol.messages.history import HistoryReply
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.network import NetworkReply
 from dbgext.protocol.process import Process, process_from
@@ -86,6 +87,9 @@ class LiveSource:
         replies.failures.update(dict.fromkeys(wanted - {process.rank for process in asked}, NOT_REGISTERED))
         if query.reply is LookReply:
             self._add_remains(replies_to(handlers.LOOK({}), replies), query.name)
+        elif query.reply is HistoryReply and self._remains and not replies.interrupted:
+            silent = [process for process in asked if process.rank in replies.failures]
+            self._remains.add_histories(replies_to(handlers.HISTORY({}), replies), silent)
         return replies
 
     def _add_remains(self, replies: Replies[LookReply], handler: str) -> None:

@@ -17,8 +17,12 @@ from dbgext.sources.snapshot_file import SnapshotFile
 
 NEEDS_LIVE_JOB = (
     "That needs a live job. A snapshot gives `ranks`, `stacks`, `collectives`, `heatmap`, `diagnose`, `env`, `store`, "
-    "`counters` and `net`."
+    "`counters`, `history` and `net`."
 )
+_MAY_BE_MISSING = {
+    handlers.PROBES.variant: "This snapshot holds no probes of the network.",
+    handlers.HISTORY.name: "This snapshot holds no history. One that this dbgext saves of a live job does.",
+}
 _NOT_SAVED = Failure(Code.NO_RECORD, "the snapshot does not hold this for it")
 _CHILDREN = handlers.STACKS({"children": True})
 
@@ -53,8 +57,7 @@ class SnapshotSource:
 
     def _read(self, query: Query[Reply]) -> Replies[Reply]:
         if not (part := self.file.manifest.parts.get(name := part_name(query))):
-            is_probes = name == handlers.PROBES.variant
-            raise DbgextError("This snapshot holds no probes of the network." if is_probes else NEEDS_LIVE_JOB)
+            raise DbgextError(_MAY_BE_MISSING.get(name, NEEDS_LIVE_JOB))
         if part.error:
             raise DbgextError(f"The snapshot lacks that. When it was saved: {one_line(part.error, 400)}")
         return self.file.read(name, query.reply)

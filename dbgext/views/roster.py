@@ -35,7 +35,7 @@ class HostRow:
 
 def roster(ranks: pd.DataFrame, judgement: Judgement | None, most: int) -> list[HostRow]:
     """`ranks` is the frame of the verb of that name."""
-    is_faulty = judgement is not None and judgement.state in ("hung", "slow")
+    is_faulty = judgement is not None and judgement.state in ("hung", "slow", "diverged")
     waiting = [rank for arrow in judgement.arrows for rank in arrow.waiters] if judgement else []
     role = ranks["state"].where(ranks["state"].isin(("running", "paused")), "down")
     role = role.mask((role == "running") & ranks["rank"].isin(waiting), "waiting")

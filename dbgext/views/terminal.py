@@ -19,6 +19,7 @@ REMARK = "yellow"
 STYLE_BY_STATE = {
     "hung": ODD,
     "failed": ODD,
+    "diverged": ODD,
     "slow": "bold yellow",
     "healthy": "bold green",
     "finished": "bold green",

@@ -21,6 +21,7 @@ export class Notices {
   report(job: string, { kind, text }: WatchEvent, notebook: NotebookPanel, outcome?: Outcome): void {
     if (ENDS_OF_A_HANG.includes(kind)) this.withdrawHang(job);
     if (kind === "hung") this.hangs.set(job, Notification.error(`${job}: ${text}`, this.standing(notebook)));
+    else if (kind === "diverged") Notification.error(`${job}: ${text}`, this.standing(notebook));
     else if (kind === "recovered") Notification.success(`${job}: ${text}`, { autoClose: 8000 });
     else if (kind === "lost") this.warn(job, text, notebook);
     else if (kind === "ended") this.reportEnd(job, outcome ?? { summary: text });
@@ -28,7 +29,7 @@ export class Notices {
 
   reportEnd(job: string, outcome?: Outcome): void {
     this.withdrawHang(job);
-    const type = ["hung", "failed"].includes(outcome?.state ?? "") ? "error" : "info";
+    const type = ["hung", "failed", "diverged"].includes(outcome?.state ?? "") ? "error" : "info";
     const text = `${job}: ${outcome?.summary ?? "ENDED: all ranks have exited."}`;
     if (!this.ended.has(job)) Notification.emit(text, type, { autoClose: false });
     this.ended.add(job);

@@ -5,7 +5,7 @@ import { button } from "./dom";
 import type { Sighting } from "./sightings";
 
 const NOT_LIVE = "not live";
-const WORST_FIRST = ["hung", "lost", "paused", "slow", "unknown", "watched", "healthy", NOT_LIVE, "ended"];
+const WORST_FIRST = ["hung", "diverged", "lost", "paused", "slow", "unknown", "watched", "healthy", NOT_LIVE, "ended"];
 const TICK_MS = 500;
 
 /** A view that has stopped says nothing of the job's present state, unless it stopped because the job has gone. */

@@ -12,6 +12,7 @@ interface Numbered extends WatchEvent {
 
 const MISSED: Record<string, string> = {
   hung: "hung",
+  diverged: "diverged",
   recovered: "recovered",
   restarted: "restarted",
   paused: "paused",

@@ -101,6 +101,7 @@ class _Replay:
 
 def _sidecar_with(answer):
     rank = SimpleNamespace(process=answer, communication=lambda *_: answer.body["communication"])
+    rank.timeline = SimpleNamespace(facts=list)
     Digests(rank, lambda *_: answer.body).add_to(routes := Routes())
     return routes
 

@@ -23,6 +23,7 @@ from tests.recordings import EVERY_S, LENGTH_S, path_of, remains
 
 # What explains a fault, and does not change while it lasts.
 ONCE = [handlers.STACKS({"children": True}), handlers.PROBES({}), handlers.TIME_SPENT({"duration": 1.2})]
+ONCE += [handlers.TRENDS({"most_rows": 256, "readings": "few"}), handlers.READINGS({"most_rows": 2, "readings": "all"})]
 
 
 def record(job, jobs):

@@ -15,6 +15,7 @@ class _Weight(IntEnum):
     OWN_FAILURE = auto()
     HANG_WITH_CULPRIT = auto()
     HANG = auto()
+    DIVERGED = auto()
     END_FROM_OUTSIDE = auto()
     WAIT_WITH_SUSPECTS = auto()
     SLOW = auto()
@@ -35,6 +36,8 @@ def _weight(account: Account) -> _Weight:
         return _Weight.OWN_FAILURE if account.culprits else _Weight.END_FROM_OUTSIDE
     if account.state in ("hung", "failed"):
         return _Weight.HANG_WITH_CULPRIT if account.culprits else _Weight.HANG
+    if account.state == "diverged":
+        return _Weight.DIVERGED
     if account.tells_of_fault:
         return _Weight.WAIT_WITH_SUSPECTS
     if account.state == "slow":

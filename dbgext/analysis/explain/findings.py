@@ -34,6 +34,7 @@ class FindingRecord(TypedDict):
     remedy: str
     next_step: str
     where: list[Where]
+    step: int | None
 
 
 @dataclass
@@ -47,6 +48,16 @@ class Finding:
     where: list[Where] = field(default_factory=list)
     position: tuple[str, int] | None = None  # The collective to centre a heatmap on.
     suspects: list[int] = field(default_factory=list)
+    step: int | None = None
+
+    @property
+    def is_divergence(self) -> bool:
+        return self.cause in ("nonfinite", "drift")
+
+    @property
+    def is_advice(self) -> bool:
+        """It leaves the verdict's state, cause and culprits as they are."""
+        return self.cause in ("memory_growth", "slowing", "same_data")
 
     def as_json(self) -> FindingRecord:
         return {
@@ -58,6 +69,7 @@ class Finding:
             "remedy": self.remedy,
             "next_step": self.next_step,
             "where": [each.copy() for each in self.where],
+            "step": self.step,
         }
 
 

@@ -18,8 +18,12 @@ class Judgement:
     settles_in: float | None = None  # Seconds after which a verdict that is not yet `hung` would be.
 
     @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.is_advice]
+
+    @property
     def culprits(self) -> list[int]:
-        return sorted({rank for finding in self.findings for rank in finding.culprits})
+        return sorted({rank for finding in self.faults for rank in finding.culprits})
 
     @property
     def suspects(self) -> list[int]:
@@ -27,4 +31,4 @@ class Judgement:
 
     @property
     def cause(self) -> str | None:
-        return next((finding.cause for finding in self.findings if finding.cause), None)
+        return next((finding.cause for finding in self.faults if finding.cause), None)

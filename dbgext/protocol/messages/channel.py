@@ -93,6 +93,7 @@ class Beat(_Beat, total=False):
     innermost: Place | None
     pause_changes: int  # The number of the last PauseChange before it.
     still: float | None  # Seconds for which the main thread has run no Python.
+    numerics: bool  # Its values are being checked.
 
 
 class PeekParams(Params):

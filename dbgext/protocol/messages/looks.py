@@ -72,6 +72,7 @@ class Status(_Status, total=False):
     clock_known: bool
     issued: int  # It changes whenever the rank communicates.
     idle: float  # Seconds since it did.
+    numerics: bool  # Its values are being checked.
     silent: float  # Seconds for which the agent has left a heartbeat unanswered.
     still: float | None  # Seconds for which the main thread has run no Python. Known once the job uses a GPU.
     file_work: FileWork | None

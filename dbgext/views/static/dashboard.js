@@ -3,7 +3,7 @@
 import { showFreshness } from "./freshness.js";
 
 const PIN_MS = 10_000;
-const TABS = ["stacks", "heatmap", "profile", "counters", "store", "console"];
+const TABS = ["stacks", "heatmap", "history", "profile", "counters", "store", "console"];
 
 function element(tag, attributes, ...children) {
   const made = document.createElement(tag);

@@ -160,7 +160,8 @@ div.dbgext-halt > button {
   border-left: 4px solid var(--dbgext-state, #888);
   padding: 4px 6px;
 }
-.dbgext-panel :is([data-state="hung"], [data-outcome="hung"], [data-outcome="failed"]) {
+.dbgext-panel :is([data-state="hung"], [data-state="diverged"]),
+.dbgext-panel :is([data-outcome="hung"], [data-outcome="failed"], [data-outcome="diverged"]) {
   --dbgext-state: #d55e00;
 }
 .dbgext-panel :is([data-state="slow"], [data-state="paused"]) {
@@ -246,7 +247,7 @@ div.dbgext-halt > button {
   padding: 0 6px;
   white-space: nowrap;
 }
-.dbgext-status[data-state="hung"] {
+.dbgext-status:is([data-state="hung"], [data-state="diverged"]) {
   background: #c05000;
   color: #fff;
 }

@@ -1,0 +1,81 @@
+"""The sums of one step, and what they say once they have come."""
+
+import math
+import zlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dbgext.agent.torch_types import Tensor
+from dbgext.protocol.messages.history import Check, Flaw, Phase, Piece, Reading
+from dbgext.protocol.messages.stacks import StackFrame
+from dbgext.protocol.numbers import as_number
+
+_usually_infinite: set[str] = set()  # Inputs such as attention masks.
+
+
+class Probe(NamedTuple):
+    phase: Phase
+    tensor: str
+    site: StackFrame | None
+    place: int  # Of its sum, among the sheet's.
+
+
+class Weighing(NamedTuple):
+    piece: Piece
+    tick: int
+    step: int
+    place: int  # Of its sum after the optimizer. Its sum and its norm at the next backward follow.
+
+
+@dataclass
+class Sheet:
+    scalars: list[Tensor] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)  # In the order of their making.
+    weighings: list[Weighing] = field(default_factory=list)
+    batch: tuple[int, slice] | None = None  # A tick, and the sums of its inputs.
+    is_scaled: bool = False
+
+    def probe(self, phase: Phase, tensor: str, site: StackFrame | None, scalar: Tensor) -> None:
+        self.probes.append(Probe(phase, tensor, site, len(self.scalars)))
+        self.scalars.append(scalar)
+
+    def first_flaw(self, step: int, numbers: list[float]) -> Flaw | None:
+        """An input counts only if a loss or a gradient follows it: a model may mask what is not finite."""
+        bad = [probe for probe in self.probes if _is_bad(probe, numbers[probe.place])]
+        inputs = [probe for probe in bad if probe.phase == "input"]
+        if len(inputs) == len(bad):
+            _usually_infinite.update(probe.tensor for probe in inputs if math.isinf(numbers[probe.place]))
+            return None
+        first = next(p for p in bad if p.tensor not in _usually_infinite or math.isnan(numbers[p.place]))
+        return {
+            "step": step,
+            "phase": first.phase,
+            "tensor": first.tensor,
+            "value": as_number(numbers[first.place]),
+            "site": first.site,
+            "is_scaled": self.is_scaled,
+        }
+
+    def check(self, step: int, numbers: list[float]) -> Check:
+        losses = [numbers[probe.place] for probe in self.probes if probe.phase == "loss"]
+        return {
+            "step": step,
+            "loss": as_number(sum(losses)) if losses else None,
+            "flaw": self.first_flaw(step, numbers),
+            "is_held": False,
+            "batch": self.batch and (self.batch[0], zlib.crc32(repr(numbers[self.batch[1]]).encode())),
+            "plan": 0,
+            "readings": [(each.piece, _reading(each, numbers)) for each in self.weighings],
+            "data_groups": [],
+            "learning_rates": [],
+        }
+
+
+def _is_bad(probe: Probe, number: float) -> bool:
+    """A stage may pass on a mask, or masked scores."""
+    return math.isnan(number) or (math.isinf(number) and probe.phase != "output")
+
+
+def _reading(weighing: Weighing, numbers: list[float]) -> Reading:
+    after_step, total, norm = map(as_number, numbers[weighing.place : weighing.place + 3])
+    return weighing.tick, weighing.step, total, norm, after_step != total

@@ -1,0 +1,119 @@
+"""Where values that are not finite began.
+
+A flaw counts only once it has lasted: it has reached the weights, or the loss stays bad, or every step is skipped for
+it. An overflow that a scaler handles does none of these, nor does a batch that the job itself leaves out.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dbgext.protocol.messages.history import Episode, Flaw, Numerics, Phase, PieceHistory
+from dbgext.protocol.numerics import LASTING_LOSSES
+from dbgext.protocol.ranksets import unpack_members
+from dbgext.tables.history import Histories
+
+_LASTING_OVERFLOWS = 100  # By then a scaler has tried every scale.
+# Within a step, each can cause the later ones on other ranks.
+_ORDER: dict[Phase, int] = {"input": 0, "loss": 1, "output": 1, "gradient": 2, "received": 3}
+_OF_WEIGHTS = 4
+
+
+class Spoiled(NamedTuple):
+    """A weight that was finite, and no longer is."""
+
+    name: str
+    step: int
+    last_good_step: int
+    was_changed_outside: bool  # The optimizer had left it finite.
+    has_replicas: bool
+
+
+class _Onset(NamedTuple):
+    step: int
+    order: int
+    rank: int
+    what: Flaw | Spoiled
+
+
+@dataclass(frozen=True)
+class Nonfinite:
+    step: int
+    first: dict[int, Flaw | Spoiled]  # By rank: those that went wrong before any other.
+    is_proven: bool  # None of them can have it from another.
+    is_everywhere: bool  # All ranks went wrong at once.
+    clean: list[int]  # Seen to be finite in that step.
+    affected: list[int]
+    spoiled: Spoiled | None  # The first weight that is known to be.
+    held: list[int]
+
+
+def find_nonfinite(histories: Histories, has_failed: bool = False) -> Nonfinite | None:
+    """If the job `has_failed`, a flaw in its last step has lasted long enough."""
+    checked = histories.numerics
+    spoiled = {rank: found for rank, numerics in checked.items() if (found := _first_spoiled(numerics))}
+    lasting = {rank: each["episodes"][-1] for rank, each in checked.items() if _has_lasted(each, has_failed)}
+    if not spoiled and not lasting:
+        return None
+    first_spoiled = min(spoiled.values(), key=lambda each: each.step, default=None)
+    starts = [episode["first"]["step"] - 1 for episode in lasting.values()]
+    since = min([*starts, first_spoiled.last_good_step + 1] if first_spoiled else starts)
+    onsets = [_Onset(each.step, _OF_WEIGHTS, rank, each) for rank, each in spoiled.items()]
+    for rank, numerics in checked.items():
+        flaws = (e["first"] for e in numerics["episodes"] if e is lasting.get(rank) or _may_have_led_to(e, since))
+        onsets += [_Onset(flaw["step"], _ORDER[flaw["phase"]], rank, flaw) for flaw in flaws]
+    step, order = min((onset.step, onset.order) for onset in onsets)
+    first = {onset.rank: onset.what for onset in onsets if (onset.step, onset.order) == (step, order)}
+    flawed_then = {onset.rank for onset in onsets if onset.step == step and onset.order <= max(order, _OF_WEIGHTS - 1)}
+    held = sorted(rank for rank, episode in lasting.items() if episode["is_held"])
+    clean = [rank for rank, each in checked.items() if each["checked_step"] >= step and rank not in flawed_then]
+    is_everywhere = 1 < len(first) == len(checked)
+    others_are_seen = all(each["checked_step"] >= step for each in checked.values()) and len(checked) > 1
+    stands_out = order == 0 or others_are_seen or histories.world_size == 1 or first.keys() <= set(held)
+    is_proven = stands_out and not is_everywhere and _is_their_own(first, order, checked)
+    affected = sorted({onset.rank for onset in onsets})
+    return Nonfinite(step, first, is_proven, is_everywhere, clean, affected, first_spoiled, held)
+
+
+def _may_have_led_to(episode: Episode, since: int) -> bool:
+    return episode["last_step"] >= since and not episode["first"]["is_scaled"]
+
+
+def _has_lasted(numerics: Numerics, has_failed: bool) -> bool:
+    if not numerics["episodes"] or (episode := numerics["episodes"][-1])["last_step"] < numerics["checked_step"]:
+        return False
+    if episode["is_held"] or episode["bad_losses"] >= LASTING_LOSSES:
+        return True
+    if has_failed and not episode["first"]["is_scaled"]:
+        return True
+    is_frozen = all(len({repr(each[2]) for each in piece["readings"][-2:]}) <= 1 for piece in numerics["pieces"])
+    return episode["steps"] >= _LASTING_OVERFLOWS and is_frozen
+
+
+def _first_spoiled(numerics: Numerics) -> Spoiled | None:
+    return min(filter(None, map(_spoiled, numerics["pieces"])), key=lambda each: each.step, default=None)
+
+
+def _spoiled(piece: PieceHistory) -> Spoiled | None:
+    """One that was never finite may be a mask, or unused."""
+    readings = piece["readings"]
+    good = [number for number, reading in enumerate(readings) if math.isfinite(float(reading[3]))]
+    if not good or good[-1] == len(readings) - 1:
+        return None
+    _, step, _, _, has_changed = readings[good[-1] + 1]
+    has_replicas = len(unpack_members(piece["replicas"])) > 1
+    return Spoiled(piece["name"], step, readings[good[-1]][1], has_changed, has_replicas)
+
+
+def _is_their_own(first: dict[int, Flaw | Spoiled], order: int, checked: dict[int, Numerics]) -> bool:
+    """Tensor and pipeline parallelism pass values on within a step. Data parallelism does not."""
+    if order == _OF_WEIGHTS:  # A shard's gradient comes from all ranks.
+        return all(
+            isinstance(each, Spoiled) and (each.was_changed_outside or each.has_replicas) for each in first.values()
+        )
+    if order == _ORDER["received"]:
+        return False
+    if order == _ORDER["input"] or len(first) == 1:
+        return True
+    groups = checked[min(first)]["data_groups"]
+    return any(first.keys() <= set(unpack_members(group)) for group in groups)

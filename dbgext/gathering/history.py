@@ -1,0 +1,91 @@
+"""Asking for the ranks' histories. Of a large job: the ranks that its digests single out, and a sample."""
+
+import contextlib
+from typing import Literal
+
+from dbgext.analysis.numerics.drift import MOST_SPEAKERS, Parting, find_partings
+from dbgext.gathering.asking import Asker
+from dbgext.protocol import handlers
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.messages.history import HistoryParams, HistoryReply
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.relaying import most_direct
+from dbgext.protocol.replies import Replies
+from dbgext.tables.history import Histories, read_histories
+
+_TREND_ROWS = 256
+_MOST_ROWS = 300_000  # Of all ranks together.
+_MOST_ASKED_WHOLE = 1024  # By `history`.
+_SAMPLED, _SAMPLED_TO_DRAW = 32, 256
+_MOST_OF_A_KIND, _MOST_SINGLED_OUT = 32, 128
+_MOST_IN_DETAIL = 16
+_SHORT_TIMEOUT_S = 3.0
+
+
+def read_trends(ask: Asker, look: Replies[LookReply], ranks: list[int] | None) -> Histories:
+    """For a verdict, which stands without them."""
+    with contextlib.suppress(DbgextError):
+        if ask.is_running:
+            ask, ranks = ask.within(min(ask.timeout, _SHORT_TIMEOUT_S)), _worth_asking(look, _SAMPLED)
+        replies = ask.whole(handlers.TRENDS({"most_rows": _TREND_ROWS, "readings": "few"}), ranks)
+        histories = read_histories(replies)
+        if partings := find_partings(histories):
+            _add_readings(ask, histories, partings)
+        return histories
+    return Histories()
+
+
+def _add_readings(ask: Asker, histories: Histories, partings: list[Parting]) -> None:
+    """All that a few ranks of each side have kept, which shows when they parted."""
+    sides = [side for parting in partings for side in parting.sides[:MOST_SPEAKERS]]
+    chosen = list(dict.fromkeys(side[0] for side in sides))[:_MOST_IN_DETAIL]
+    with contextlib.suppress(DbgextError):
+        replies = ask.whole(handlers.READINGS({"most_rows": 2, "readings": "all"}), chosen if ask.is_running else None)
+        for answer in replies.answers:
+            if answer.rank in histories.numerics and (numerics := answer.body["numerics"]):
+                histories.numerics[answer.rank]["pieces"] = numerics["pieces"]
+
+
+def read_whole(ask: Asker, ranks: list[int] | None) -> Replies[HistoryReply]:
+    count = len(ranks) if ranks is not None else 0
+    if ranks is None and ask.is_running:
+        count = ask.source.ask(handlers.PING({}), [0], min(ask.timeout, _SHORT_TIMEOUT_S)).world_size
+        if count > _MOST_ASKED_WHOLE:
+            ranks = _worth_asking(ask.whole(handlers.LOOK({"last": 1})), _SAMPLED_TO_DRAW)
+            count = len(ranks)
+    if count > _MOST_ASKED_WHOLE:
+        raise DbgextError(
+            f"{count:,} ranks are over the limit of {_MOST_ASKED_WHOLE:,}. Name fewer, or none for a sample."
+        )
+    readings: Literal["few", "none"] = "few" if count <= most_direct() else "none"
+    params: HistoryParams = {"most_rows": _MOST_ROWS // max(count, 1), "readings": readings}
+    return ask(handlers.HISTORY(params), ranks)
+
+
+def _worth_asking(look: Replies[LookReply], sampled: int) -> list[int]:
+    """A silent host would cost another timeout."""
+    present = {a.rank for a in look.answers if a.body["status"]["state"] != "unreachable" or "kept" in a.body}
+    everyone = sorted(present.union(look.digested))
+    if len(everyone) <= most_direct():
+        return everyone
+    sample = everyone[:: max(len(everyone) // sampled, 1)]
+    spokesmen = sorted(present)[:sampled]
+    return sorted({*sample, *spokesmen, *_singled_out(look.facts)})
+
+
+def _singled_out(facts: dict[str, list[int]]) -> list[int]:
+    """Those with the earliest flaws, with weights that their replicas lack, and with the most growth."""
+    words = {fact: fact.split(" ") for fact in facts}
+    flaws = [fact for fact, parts in words.items() if len(parts) == 3 and parts[0] == "flaw" and parts[1].isdecimal()]
+    flaws.sort(key=lambda fact: (len(facts[fact]) > _MOST_OF_A_KIND, int(words[fact][1])))
+    growths = [fact for fact, parts in words.items() if len(parts) == 2 and parts[0] == "grows"]
+    growths.sort(key=lambda fact: (len(fact), fact), reverse=True)
+    versions: dict[str, list[str]] = {}
+    for fact in (fact for fact, parts in words.items() if len(parts) == 3 and parts[0] == "weights"):
+        versions.setdefault(words[fact][1], []).append(fact)
+    drifts = [fact for alike in versions.values() if len(alike) > 1 for fact in alike]
+    drifts.sort(key=lambda fact: len(facts[fact]))
+    chosen: list[int] = []
+    for kinds in (flaws, drifts, growths):
+        chosen += [rank for fact in kinds for rank in facts[fact][:_MOST_OF_A_KIND]][:_MOST_SINGLED_OUT]
+    return chosen
