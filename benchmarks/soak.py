@@ -2,6 +2,8 @@
 
 `watch` and `dashboard` run beside them. The losses must agree bit for bit. Memory, threads and descriptors are
 read after each fifth of the requests; the first fifth is the warm-up, in which each verb loads what it needs.
+
+Both run under `--numerics`. Then each of the training modes does, for 2,000 steps with the real compiler.
 """
 
 import multiprocessing
@@ -17,11 +19,13 @@ import dbgext
 from benchmarks.timing import conclude, report, scratch_jobs
 from dbgext.protocol.secret import state_folder
 from tests.harness import DBGEXT, TESTS, TORCHRUN
+from tests.modes import differences_by_mode
 
 REQUESTS = int(os.environ.get("REQUESTS", "10000"))
 CLIENTS, PHASES = 3, 5
 PHASE_LIMIT_S = 900  # A client that hangs is a failure too.
 FLAT_MB = 5
+MODE_STEPS = 2000
 # A verb's share of the mix, and a call of it. The slow verbs are rare, and still come dozens of times.
 VERBS = {
     "ranks": (200, lambda job, _: job.ranks()),
@@ -38,6 +42,8 @@ VERBS = {
     "collectives": (10, lambda job, _: job.collectives()),
     "heatmap": (3, lambda job, _: job.heatmap()),
     "diagnose": (6, lambda job, _: job.diagnose()),
+    "history": (20, lambda job, _: job.history()),
+    "compare": (8, lambda job, _: job.compare("[model, optimizer]", frame="train")),
     "save": (3, lambda job, _: job.save(state_folder().with_name(f"{os.getpid()}.zip"))),
     "pdb": (8, lambda job, rank: job.pdb(rank, command=["where", "next", "p 1", "step", "up"])),
     "profile": (4, lambda job, rank: job.profile(duration=0.2, shapes=bool(rank))),
@@ -52,7 +58,7 @@ def client(seed, count):
         try:
             result = VERBS[verb][1](job, dice.randrange(2))
             problem = next(iter(result.failures.values()), "")
-            if getattr(result, "state", "") == "hung":
+            if getattr(result, "state", "") in ("hung", "diverged"):
                 problem = result.summary
         except dbgext.DbgextError as error:
             problem = str(error)
@@ -76,7 +82,8 @@ def losses(jobs, run):
 def soak(kind):
     script, outcomes, series = TESTS / "slow/seeded_training.py", Counter(), {"rank": [], "sidecar": []}
     with scratch_jobs() as jobs, multiprocessing.get_context("spawn").Pool(CLIENTS) as pool:
-        job = jobs.start(script, torchrun=True, arguments=[kind, "watched", 0]).wait_for_log("READY", 2, timeout=600)
+        job = jobs.start(script, torchrun=True, options=["--numerics"], arguments=[kind, "watched", 0])
+        job.wait_for_log("READY", 2, timeout=600)
         parts = {"rank": [psutil.Process(pid) for pid in job.connect().ranks().df["pid"]], "sidecar": jobs.sidecars()}
         followers = [jobs.spawn([*DBGEXT, *words]) for words in (["watch"], ["dashboard", "--interval", 30])]
         for phase in range(PHASES):
@@ -110,9 +117,16 @@ def soak(kind):
             report(f"{kind}: {part}'s {what}", " ".join(f"{value:.0f}" for value in values), "flat", is_flat)
 
 
+def soak_modes():
+    with scratch_jobs() as jobs:
+        for mode, differences in differences_by_mode(jobs, MODE_STEPS, "inductor").items():
+            figure = ", ".join(differences) or f"no difference in {MODE_STEPS:,} steps"
+            report(f"{mode}: losses, graph breaks, recompiles and warnings", figure, "none", not differences)
+
+
 def main():
-    for kind in sys.argv[1:] or ("ddp", "fsdp2"):
-        soak(kind)
+    for kind in sys.argv[1:] or ("ddp", "fsdp2", "modes"):
+        soak_modes() if kind == "modes" else soak(kind)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.browser
 
 FINDS = {
     "01_tour": ["rank 2 calls all_gather", "The dashboard of demo-mismatch"],
-    "02_mismatch": ["Rank 0 differs from the rest", "Wrote uneven.html"],
+    "02_mismatch": ["one on rank 0, another on ranks 1-3", "Wrote uneven.html"],
     "03_start_up": ["Not joined: rank 3", "['dataset/DONE', False]"],
     "04_pdb": ["SLOW: rank 3", "(Pdb) p rank\\n3", "<lambda>"],
     "05_slow_job": ["SLOW: rank 3"],

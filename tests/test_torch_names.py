@@ -13,17 +13,16 @@ FEATURES = [name for name, value in vars(torch_names).items() if isinstance(valu
 # One job of one rank for each feature, forked so that torch is imported once.
 JOBS = f"""
 import dbgext
-from dbgext.agent import backward, torch_names
+from dbgext.agent import torch_names
 
 for feature in {FEATURES}:
     if os.fork() == 0:
         os.dup2(os.open(feature, os.O_WRONLY | os.O_CREAT), 2)
         for name in getattr(torch_names, feature).names[:1]:
             name.paths = tuple(path + "_renamed" for path in name.paths)
-        os.environ.update(RANK="0", WORLD_SIZE="1")
+        os.environ.update(RANK="0", WORLD_SIZE="1", DBGEXT_NUMERICS="1" if feature == "NUMERICS" else "")
         dbgext.start(feature)
         dist.init_process_group("gloo", init_method=f"file://{{os.getcwd()}}/{{feature}}.store", rank=0, world_size=1)
-        backward.watch()  # As it does for a group on a GPU.
         print("READY", flush=True)
         while True:
             dist.broadcast(torch.ones(1), 0)
@@ -68,7 +67,7 @@ def test_private_names_are_in_one_module():
     """Outside it, the agent reads private attributes only of its own objects and of Python's own."""
     found = [
         f"{path.name}: {ast.unparse(node)}"
-        for path in (ROOT / "dbgext/agent").glob("*.py")
+        for path in (ROOT / "dbgext/agent").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.startswith("__")
         if ast.unparse(node.value) not in ("self", "sys", "threading", "_Window", "Console")

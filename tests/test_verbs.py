@@ -117,7 +117,7 @@ def test_one_cell_of_the_heatmap_stands_out(hung, shell, tmp_path):
 def test_eval_groups_equal_values(hung, shell):
     result = shell.value("%dist_eval --frame train config['lr']")
     assert list(result.df["value"]) == [0.1, 0.1, 0.5, 0.1]
-    assert str(result).startswith("Rank 2 differs from the rest.")
+    assert str(result).startswith("2 different values: one on rank 2, another on ranks 0-1,3.")
     assert list(shell.value("%dist_eval f'{rank}$HOME' --ranks 1,3").df["value"]) == ["1$HOME", "3$HOME"]
     assert list(shell.value("%dist_eval -rank").df["value"]) == [0, -1, -2, -3]
     job = hung.connect()
@@ -135,7 +135,7 @@ def test_eval_errors_and_huge_values_are_rows(hung):
     result = job.eval("1 // rank")
     assert list(result.df["value"]) == [None, 1, 0, 0]
     assert list(result.failures) == [0]
-    assert str(result).startswith("Rank 0 raised ZeroDivisionError. Rank 1 differs from the rest.")
+    assert str(result).startswith("Rank 0 raised ZeroDivisionError. 2 different values: one on rank 1, another on")
     assert str(job.eval("nope")).startswith("Ranks 0-3 raised NameError.\n")
     assert str(job.eval("nope if rank else 1")).startswith("Ranks 1-3 raised NameError. Rank 0 gave a value.")
     assert str(job.eval("nope if rank else 1 / 0")).startswith("Ranks 0-3 raised 2 kinds of error.")

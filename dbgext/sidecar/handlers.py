@@ -92,6 +92,7 @@ class Handlers:
 
     def _history(self, params: HistoryParams) -> HistoryReply:
         self._rank.refresh(min(params["timeout"], _REFRESH_S))
+        self._rank.sample_memory()
         return self._rank.timeline.describe(params)
 
     def _pace(self, params: Params) -> Pace:

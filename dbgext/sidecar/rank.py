@@ -114,7 +114,7 @@ class Rank:
         while True:
             # Closely at first, so that a checkpoint is seen to grow before its pause could count as a hang.
             time.sleep(BEAT_S * (0.6 if self.history.idle_for() < 4 * BEAT_S else 2))
-            self.timeline.sample_memory(self.history.last_beat["issued"])
+            self.sample_memory()
             if self.history.idle_for() > _PAUSE_S:
                 self.files.sample(pid, self.history.last_beat["issued"])
                 self.locks.sample(pid)
@@ -124,6 +124,9 @@ class Rank:
                 self.files.forget()
                 self.locks.forget()
                 self.effort = None
+
+    def sample_memory(self) -> None:
+        self.timeline.sample_memory(self.history.last_beat["issued"])
 
     def watch_from_outside(self) -> None:
         """Without an agent, the sign of progress is that the main thread wakes: one that waits for peers does not."""

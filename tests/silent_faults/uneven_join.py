@@ -15,10 +15,10 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 torch.manual_seed(1 + rank)
 for epoch in range(10**6):
     with model.join():
-        for _ in range(10 - 3 * rank):
+        for _ in range(30 - rank):
             time.sleep(0.01)
             model(torch.randn(8, 16)).square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
-    if epoch == 5:
+    if epoch == 2:
         print("READY", flush=True)

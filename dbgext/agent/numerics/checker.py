@@ -147,17 +147,18 @@ def _note_pass(call: backward.Call) -> None:
 
 
 def _note_output(output: Tensor, gradient: Tensor | None) -> None:
-    if (total := gradients.total(output)) is None:
+    if (data := tensors.local_data(output)) is None or not sums.is_float(data):
         return
+    total = sums.total(data)  # Of all of it: what a sample missed would be blamed on the next stage.
     scale: Tensor | None = getattr(steps.notes.scaler, names.SCALE, None)
     _sheet.is_scaled = scale is not None
     if output.numel() == 1:
         is_scaled = scale is not None and scale.device == total.device and _is_product(output)
         _sheet.probe("loss", "the loss", _site, total / scale.view(()) if scale is not None and is_scaled else total)
         return
-    _sheet.probe("output", "its output", _site, total)
+    _sheet.probe("output", "the stage's output", _site, total)
     if gradient is not None and (received := gradients.total(gradient)) is not None:
-        _sheet.probe("received", "the gradient of its output", _site, received)
+        _sheet.probe("received", "the gradient of the stage's output", _site, received)
 
 
 def _is_product(loss: Tensor) -> bool:

@@ -51,6 +51,12 @@ def total(data: Tensor) -> Tensor:
     return data.sum(dtype=sys.modules["torch"].float32)
 
 
+def tilted_total(flat_data: Tensor) -> Tensor:
+    """One part less the other. Before a softmax or a normalisation, gradients add up to 0, and keep a plain sum."""
+    cut = flat_data.numel() * 3 // 8
+    return total(flat_data[cut:]).add_(total(flat_data[:cut]), alpha=-1)
+
+
 def norm(data: Tensor) -> Tensor:
     torch = sys.modules["torch"]
     precision = torch.float32 if data.element_size() < 4 else None

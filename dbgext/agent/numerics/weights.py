@@ -72,7 +72,7 @@ class Weights:
         self._tick, self._step = tick, step
         self._is_loose |= not was_reduced
         turn = self._turns[int(ticks_passed(tick) * _GOLDEN % 1 * len(self._turns))] if self._turns else []
-        self._begun = [(part, sums.total(data)) for part in turn if (data := part.data()) is not None]
+        self._begun = [(part, sums.tilted_total(data)) for part in turn if (data := part.data()) is not None]
 
     def finish_turn(self, sheet: Sheet) -> None:
         begun, self._begun = self._begun, []
@@ -80,7 +80,7 @@ class Weights:
             if (data := part.data()) is not None:
                 piece: Piece = {**part.piece, "tie": "loose"} if self._is_loose else part.piece
                 sheet.weighings.append(Weighing(piece, self._tick, self._step, len(sheet.scalars)))
-                sheet.scalars += [after_step, sums.total(data), sums.norm(data)]
+                sheet.scalars += [after_step, sums.tilted_total(data), sums.norm(data)]
 
     def _renew_plan(self, step: int) -> None:
         """Ever more seldom: it searches the heap, and a job may make a new optimizer for each step."""

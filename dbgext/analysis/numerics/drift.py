@@ -153,7 +153,7 @@ def _sides(readings: dict[int, Reading], tolerance: float) -> Sides:
 
 def _are_equal(one: Reading, other: Reading, tolerance: float) -> bool:
     total, norm = float(one[2]), float(one[3])
-    # A sum has the rounding of its largest partial sums.
+    # A sum has the rounding of its partial sums, which are four times as large where the weights are all alike.
     sums_agree = abs(total - float(other[2])) <= tolerance * norm + _TOLERANCE["exact"] * abs(total)
     return one[2:4] == other[2:4] or (
         sums_agree and abs(norm - float(other[3])) <= max(tolerance, _NORM_TOLERANCE) * norm

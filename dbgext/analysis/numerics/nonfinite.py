@@ -15,8 +15,8 @@ from dbgext.tables.history import Histories
 
 _LASTING_OVERFLOWS = 100  # By then a scaler has tried every scale.
 # Within a step, each can cause the later ones on other ranks.
-_ORDER: dict[Phase, int] = {"input": 0, "loss": 1, "output": 1, "gradient": 2, "received": 3}
-_OF_WEIGHTS = 4
+_ORDER: dict[Phase, int] = {"input": 0, "output": 1, "loss": 2, "gradient": 3, "received": 4}
+_OF_WEIGHTS = 5
 
 
 class Spoiled(NamedTuple):
@@ -26,7 +26,7 @@ class Spoiled(NamedTuple):
     step: int
     last_good_step: int
     was_changed_outside: bool  # The optimizer had left it finite.
-    has_replicas: bool
+    replicas: str
 
 
 class _Onset(NamedTuple):
@@ -101,15 +101,14 @@ def _spoiled(piece: PieceHistory) -> Spoiled | None:
     if not good or good[-1] == len(readings) - 1:
         return None
     _, step, _, _, has_changed = readings[good[-1] + 1]
-    has_replicas = len(unpack_members(piece["replicas"])) > 1
-    return Spoiled(piece["name"], step, readings[good[-1]][1], has_changed, has_replicas)
+    return Spoiled(piece["name"], step, readings[good[-1]][1], has_changed, piece["replicas"])
 
 
 def _is_their_own(first: dict[int, Flaw | Spoiled], order: int, checked: dict[int, Numerics]) -> bool:
     """Tensor and pipeline parallelism pass values on within a step. Data parallelism does not."""
-    if order == _OF_WEIGHTS:  # A shard's gradient comes from all ranks.
+    if order == _OF_WEIGHTS:
         return all(
-            isinstance(each, Spoiled) and (each.was_changed_outside or each.has_replicas) for each in first.values()
+            isinstance(each, Spoiled) and _is_spoiled_here(each, checked.keys() - first) for each in first.values()
         )
     if order == _ORDER["received"]:
         return False
@@ -117,3 +116,8 @@ def _is_their_own(first: dict[int, Flaw | Spoiled], order: int, checked: dict[in
         return True
     groups = checked[min(first)]["data_groups"]
     return any(first.keys() <= set(unpack_members(group)) for group in groups)
+
+
+def _is_spoiled_here(weight: Spoiled, unspoiled: set[int]) -> bool:
+    """A shard's gradient comes from all ranks, so only a replica that is still finite clears the others."""
+    return weight.was_changed_outside or not unspoiled.isdisjoint(unpack_members(weight.replicas))

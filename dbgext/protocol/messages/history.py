@@ -7,7 +7,7 @@ from dbgext.protocol.messages.stacks import StackFrame
 
 Number: TypeAlias = float | Literal["nan", "inf", "-inf"]  # JSON has none of these three.
 # In the order in which a step meets them. `output` is that of a pipeline's stage, and `received` its gradient.
-Phase: TypeAlias = Literal["input", "loss", "output", "gradient", "received"]
+Phase: TypeAlias = Literal["input", "output", "loss", "gradient", "received"]
 # How alike the replicas of a weight stay. `loose` ones skip their reductions on purpose, as in local SGD.
 Tie: TypeAlias = Literal["exact", "close", "loose"]
 
