@@ -27,8 +27,8 @@ for step in range(10**6):
 BY_HAND = "[hashlib.sha256(weight.detach().numpy()).hexdigest() for weight in model.parameters()]"
 
 
-def figures(jobs, argument, **options):
-    job = jobs.start(SCRIPT, 1, arguments=[argument], **options)
+def figures(jobs, *arguments, **options):
+    job = jobs.start(SCRIPT, 1, arguments=arguments, **options)
     assert job.process.wait(600) == 0, job.log
     return json.loads(job.log.partition("FIGURES")[2].splitlines()[0])
 
@@ -39,13 +39,13 @@ def time_hooks(jobs):
         share = found["hooks"] / found["bare"]
         figure = f"{found['hooks'] * 1e6:.0f} µs a step, {share:.2f}× an optimizer's step with nothing to do"
         report(f"history's hooks on {where}", figure, "50 µs", found["hooks"] < 50e-6)
-    print(f"  Reading the allocator, at most every 0.4 s: {found['allocator'] * 1e6:.0f} µs")
+    print(f"  Reading the allocator, at most once a second: {found['allocator'] * 1e6:.0f} µs")
 
 
 def time_numerics(jobs):
-    for model in ("wide", "deep"):
-        found = figures(jobs, model, options=["--numerics"])
-        size = f"{found['tensors']} tensors, {found['elements'] / 1e6:.1f} M weights"
+    for model, passes in (("wide", 1), ("deep", 1), ("deep", 4)):
+        found = figures(jobs, model, passes, options=["--numerics"])
+        size = f"{found['tensors']} tensors, {found['elements'] / 1e6:.1f} M weights, {passes} backward"
         figure = f"{found['ratio']:.3f} ± {found['spread']:.3f} of a step of {found['step'] * 1000:.0f} ms"
         report(f"--numerics on the {model} model ({size})", figure, "1.03", found["ratio"] < 1.03)
 

@@ -27,27 +27,27 @@ class Visit:
     stream: Stream | None = None  # The one on which the thread computes.
 
 
-_booked: Visit | None = None
+booked: Visit | None = None
 _one_at_a_time = threading.Lock()
 
 
 @contextlib.contextmanager
 def book(visit: Visit) -> Iterator[None]:
-    global _booked
+    global booked
     if not _one_at_a_time.acquire(blocking=False):
         raise DbgextError("another `compare` is still running on it. Try again when that has ended")
-    _booked = visit
+    booked = visit
     try:
         yield
     finally:
-        _booked = None
+        booked = None
         visit.released.set()
         _one_at_a_time.release()
 
 
 def keep(unit: Unit, count: int) -> None:
     """On the training thread."""
-    visit = _booked
+    visit = booked
     if visit is None or visit.unit != unit or count < visit.count or visit.arrived.is_set():
         return
     if count == visit.count and not captures.is_under_way():

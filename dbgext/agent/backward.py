@@ -6,21 +6,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import NamedTuple
 
 from dbgext.agent import frames, patching, torch_names
 from dbgext.agent.notices import warn_once
 from dbgext.protocol.messages.channel import BackwardCall
 
-
-class Call(NamedTuple):
-    frame: FrameType  # Of `torch.autograd.backward`.
-    gradients: Sequence[object]  # Those that it starts from. A loss has None.
-
-
 _Site = tuple[tuple[str, str, int], ...]
 
-listeners: list[Callable[[Call], None]] = []
+# Each gets the frame of `torch.autograd.backward`, and the gradients that it starts from. A loss has None.
+listeners: list[Callable[[FrameType, Sequence[object]], None]] = []
 _sites: deque[tuple[float, _Site]] = deque(maxlen=64)  # Each with the time from which the calls came from there.
 _notes_sites = False
 
@@ -38,7 +32,12 @@ def watch() -> None:
         try:
             # Checkpointing calls backward again from autograd's thread, which the outer call speaks for.
             if graph_task() == -1:
-                _note_call(Call(sys._getframe(1), gradients))
+                frame = sys._getframe(1)
+                if _notes_sites:
+                    _note_site(frame)
+                if frame.f_code.co_name == "backward":  # `torch.autograd.grad` comes by too.
+                    for listener in listeners:
+                        listener(frame, gradients)
         except Exception as error:
             warn_once(repr(error))
         return gradients
@@ -53,15 +52,10 @@ def note_sites() -> None:
     watch()
 
 
-def _note_call(call: Call) -> None:
-    if _notes_sites:
-        stack = frames.stack_of(call.frame)
-        site = tuple((frame.f_code.co_name, frame.f_code.co_filename, line) for frame, line in stack)
-        if not _sites or _sites[-1][1] != site:
-            _sites.append((time.time(), site))
-    if call.frame.f_code.co_name == "backward":  # `torch.autograd.grad` comes by too.
-        for listener in listeners:
-            listener(call)
+def _note_site(top: FrameType) -> None:
+    site = tuple((frame.f_code.co_name, frame.f_code.co_filename, line) for frame, line in frames.stack_of(top))
+    if not _sites or _sites[-1][1] != site:
+        _sites.append((time.time(), site))
 
 
 def describe() -> list[BackwardCall]:

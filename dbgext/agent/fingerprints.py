@@ -22,18 +22,27 @@ class Fingerprint(NamedTuple):
     sketch: list[float]
 
 
+class _Bench(NamedTuple):
+    """On one device. The buffers serve all blocks: new ones would take longer than the sums."""
+
+    factors: Tensor
+    signs: Tensor
+    integers: Tensor
+    floats: Tensor
+
+
 class Fingerprinter:
     """`check` raises once the reading must stop."""
 
     def __init__(self, check: Callable[[], None]) -> None:
         self._check = check
-        self._keys = functools.cache(_keys)
+        self._bench_on = functools.cache(_make_bench)
 
     def of(self, data: Tensor) -> Fingerprint | None:
         """None if the job has freed it meanwhile."""
         torch = sys.modules["torch"]
-        device = torch.device("cpu") if data.numel() <= _MOST_COPIED else data.device
-        factors, signs = self._keys(str(device))
+        device = "cpu" if data.numel() <= _MOST_COPIED else str(data.device)
+        bench = self._bench_on(device)
         digest: Tensor = torch.zeros((), dtype=torch.int64, device=device)
         squares: Tensor = torch.zeros((), dtype=torch.float64, device=device)
         sketch: Tensor = torch.zeros(_BUCKETS, dtype=torch.float64, device=device)
@@ -42,22 +51,36 @@ class Fingerprinter:
             if (block := tensors.plain_data(view, _BLOCK)) is None:
                 return None
             block = block.to(device).reshape(-1)
-            size, bits = block.numel(), block.view(getattr(torch, f"int{8 * block.element_size()}"))
-            # Sums of integers wrap around, in any order and on any device alike.
-            digest.mul_(_CHAIN).add_((bits.to(torch.int64) * factors[:size]).sum())
-            signed = block.to(torch.float64) * signs[:size]
+            digest.mul_(_CHAIN).add_(_hash(block, bench))
+            signed = _with_signs(block, bench)
             squares.add_(torch.linalg.vector_norm(signed).square())
-            padded = torch.nn.functional.pad(signed, (0, -size % _BUCKETS)) if size % _BUCKETS else signed
-            sketch.add_(padded.view(_BUCKETS, -1).sum(1), alpha=1 if zlib.crc32(b"%d" % number) & 1 else -1)
+            sketch.add_(signed.view(_BUCKETS, -1).sum(1), alpha=1 if zlib.crc32(b"%d" % number) & 1 else -1)
         return Fingerprint(f"{int(digest.item()) % (1 << 64):016x}", math.sqrt(squares.item()), sketch.tolist())
 
 
-def _keys(device: str) -> tuple[Tensor, Tensor]:
-    """The same on every rank, and not from the job's generator."""
+def _hash(block: Tensor, bench: _Bench) -> Tensor:
+    """Sums of integers wrap around, in any order and on any device alike. Words of 32 bits leave room to carry."""
+    words = block.view(getattr(sys.modules["torch"], f"int{min(8 * block.element_size(), 32)}"))
+    return bench.integers[: words.numel()].copy_(words).mul_(bench.factors[: words.numel()]).sum()
+
+
+def _with_signs(block: Tensor, bench: _Bench) -> Tensor:
+    """Padded to fill the buckets."""
+    size = block.numel()
+    padded = bench.floats[: size + -size % _BUCKETS]
+    padded[:size].copy_(block).mul_(bench.signs[:size])
+    padded[size:].zero_()
+    return padded
+
+
+def _make_bench(device: str) -> _Bench:
+    """Its random numbers are the same on every rank, and not from the job's generator."""
     torch = sys.modules["torch"]
     generator = torch.Generator("cpu").manual_seed(0)
-    drawn = torch.randint(1 << 62, (_BLOCK,), generator=generator, dtype=torch.int64, device="cpu")
-    return (drawn * 2 + 1).to(device), ((drawn >> 40) % 2 * 2 - 1).to(torch.float64).to(device)
+    drawn = torch.randint(1 << 62, (2 * _BLOCK,), generator=generator, dtype=torch.int64, device="cpu")
+    signs = ((drawn[:_BLOCK] >> 40) % 2 * 2 - 1).to(torch.float64).to(device)
+    factors = (drawn * 2 + 1).to(device)
+    return _Bench(factors, signs, torch.empty_like(factors), torch.empty_like(signs))
 
 
 def _blocks(data: Tensor) -> Iterator[Tensor]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 
@@ -26,7 +27,12 @@ def memory(device: Device | None) -> tuple[int, int]:
     cuda = sys.modules["torch.cuda"]
     index = device.index if device and device.type == "cuda" else cuda.current_device()
     allocated = cuda.memory_stats_as_nested_dict(index)["allocated_bytes"]["all"]["current"]
-    return allocated, cuda.get_device_properties(index).total_memory
+    return allocated, _size_of(index)
+
+
+@functools.cache
+def _size_of(device: int) -> int:
+    return int(sys.modules["torch.cuda"].get_device_properties(device).total_memory)
 
 
 def describe(_params: Params) -> GpuUse:

@@ -10,7 +10,8 @@ import contextlib
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import cast
 
 from dbgext.agent import appointments, backward, gpu, patching, torch_names
@@ -19,13 +20,14 @@ from dbgext.agent.torch_types import Optimizer, Tensor
 from dbgext.protocol.messages.comparing import Pace, Unit
 
 _KEPT_STEPS = 512  # Between two heartbeats.
-_ALLOCATOR_EVERY_S = 0.4
+_ALLOCATOR_EVERY_S = 1.0
 _MOST_OPTIMIZERS = 4096
 
 
 class _Notes:
-    """What traced code may write."""
+    """What the hooks write, also where they are traced."""
 
+    is_stepping = False
     is_due = False  # A step has ended that is not counted yet.
     compiled: Optimizer | None = None  # The optimizer of that step, if it was compiled.
     scaler: object = None
@@ -42,7 +44,7 @@ _pass_times: deque[float] = deque(maxlen=16)
 _passes = _rounds = 0
 _last_rounds: dict[int, int] = {}  # By the id of each optimizer.
 _began: float | None = None
-_is_stepping = _has_stepped = _is_compiled = False
+_has_stepped = _is_compiled = False
 _device_memory: tuple[int, int] | None = None
 _allocator_due = 0.0
 
@@ -55,14 +57,20 @@ def watch() -> None:
     def before_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
         if is_traced():  # The compiler may give up on the rest of the call.
             notes.is_due, notes.compiled = True, optimizer
-        else:
-            _guarded(_begin_step, optimizer)
+        elif not notes.is_stepping:
+            notes.is_stepping = True
+            if appointments.booked or on_optimizer or _began is None:
+                _guarded(_begin_step, optimizer)
 
     def after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
         if is_traced():
             notes.is_due, notes.compiled = True, optimizer
-        else:
-            _guarded(_end_step, optimizer)
+        elif notes.is_stepping:  # Otherwise it is the outer one of two nested calls.
+            notes.is_stepping = notes.is_due = False
+            try:
+                _end_step(optimizer)
+            except Exception as error:
+                warn_once(repr(error))
 
     def in_scaler(scaler: object, method: object = "", *_args: object, **_kwargs: object) -> None:
         notes.scaler = scaler
@@ -89,13 +97,11 @@ def _guarded(action: Callable[..., None], *arguments: object) -> None:
 
 
 def _begin_step(optimizer: Optimizer) -> None:
-    global _is_stepping, _began
+    global _began
     _began = _began or time.monotonic()
-    if not _is_stepping:
-        _is_stepping = True
-        _meet_at_step()
-        for listener in on_optimizer:
-            listener(optimizer)
+    _meet_at_step()
+    for listener in on_optimizer:
+        listener(optimizer)
 
 
 def _meet_at_step() -> None:
@@ -103,10 +109,8 @@ def _meet_at_step() -> None:
 
 
 def _end_step(optimizer: Optimizer) -> None:
-    global _is_stepping, _has_stepped, _rounds
-    if not _is_stepping:  # The outer one of two nested calls.
-        return
-    _is_stepping, _has_stepped, notes.is_due = False, True, False
+    global _has_stepped, _rounds
+    _has_stepped = True
     # A new optimizer joins those of the first step. Later, it replaces one.
     if _last_rounds.get(id(optimizer), _rounds if _rounds > 1 else 0) == _rounds:
         _rounds += 1
@@ -132,7 +136,7 @@ def _count_unseen_step() -> None:
 def _count_step(optimizer: Optimizer | None) -> None:
     global count, _began
     now = time.monotonic()
-    _ended.append((count, time.time(), now - (_began or now)))
+    _ended.append((count, now, now - (_began or now)))
     _step_times.append(now)
     count, _began = count + 1, now
     if now > _allocator_due:
@@ -141,15 +145,14 @@ def _count_step(optimizer: Optimizer | None) -> None:
         listener(count - 1)
 
 
-def _begin_pass(_call: backward.Call) -> None:
+def _begin_pass(_frame: FrameType, _gradients: Sequence[object]) -> None:
     global _passes, _has_stepped, _began
     if notes.is_due:
         _count_unseen_step()
     _has_stepped, now = False, time.monotonic()
     _began = _began or now
-    if _is_compiled:
-        _meet_at_step()
-    appointments.keep("backward pass", _passes)
+    if appointments.booked:
+        appointments.keep(*(("step", count) if _is_compiled else ("backward pass", _passes)))
     _passes += 1
     _pass_times.append(now)
     if not count and now > _allocator_due:
@@ -172,7 +175,8 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 
 def take_news() -> tuple[list[tuple[int, float, float]], tuple[int, int] | None]:
     """The steps since it was last called, and the GPU's memory."""
-    return [_ended.popleft() for _ in range(len(_ended))], _device_memory
+    offset, ended = time.time() - time.monotonic(), [_ended.popleft() for _ in range(len(_ended))]
+    return [(step, moment + offset, seconds) for step, moment, seconds in ended], _device_memory
 
 
 def pace() -> Pace:

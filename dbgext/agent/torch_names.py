@@ -132,6 +132,7 @@ SCALER_HELPERS = [
 
 NUMERICS = Feature("--numerics")
 DDP_FORWARD = NUMERICS.needs("torch.nn.parallel.distributed", "DistributedDataParallel._pre_forward")
+NORM_OF_EACH = NUMERICS.needs("torch", "_foreach_norm")
 RUN_BACKWARD = NUMERICS.needs("torch.autograd", "_engine_run_backward")
 # Without them, the inputs of a sharded model are not seen.
 FSDP_FORWARDS = [

@@ -1,6 +1,6 @@
 """Times steps with dbgext's hooks on and off by turns, in one process, and prints the medians as JSON.
 
-The argument is `hooks` for those of `history`, or the model on which to time `--numerics`.
+The argument is `hooks` for those of `history`, or the model on which to time `--numerics`, and its passes in a step.
 """
 
 import json
@@ -30,7 +30,7 @@ def seconds(work):
 
 
 def time_hooks():
-    """Against torch's own call with no hook. The pause lets the allocator's reading come due as often as it would."""
+    """Against torch's own calls with no hook. After the pause the caches are cold, as they are in a real step."""
     weight = nn.Parameter(torch.ones(1, device="cuda" if torch.cuda.is_available() else "cpu"))
     optimizer, module = torch.optim.SGD([weight], lr=0.1), import_module("torch.optim.optimizer")
     hooks = [(kept, kept.copy()) for kept in (module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks)]
@@ -56,17 +56,18 @@ def time_hooks():
     return {"hooks": extra, "allocator": allocator, "bare": statistics.median(times[False])}
 
 
-def time_numerics(kind):
+def time_numerics(kind, passes):
     model = nn.parallel.DistributedDataParallel(MODELS[kind]())
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     shape = (1024,) if kind == "wide" else (4, 64)
 
     def step(rows):
-        model(torch.randn(rows, *shape)).square().mean().backward()
+        for _ in range(int(passes)):
+            model(torch.randn(rows, *shape)).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
 
-    rows = 8
+    rows = 1
     while min(seconds(lambda rows=rows: step(rows)) for _ in range(3)) < 0.95 * STEP_S:
         rows += max(rows // 8, 1)
     times = {True: [], False: []}
@@ -84,5 +85,5 @@ def time_numerics(kind):
 
 
 dist.init_process_group("gloo")
-print("FIGURES", json.dumps(time_hooks() if sys.argv[1] == "hooks" else time_numerics(sys.argv[1])))
+print("FIGURES", json.dumps(time_hooks() if sys.argv[1] == "hooks" else time_numerics(*sys.argv[1:])))
 dist.destroy_process_group()

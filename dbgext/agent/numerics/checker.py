@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import ParamSpec, cast
 
-from dbgext.agent import backward, captures, frames, patching, pauses, rank, steps, tensors
+from dbgext.agent import backward, captures, patching, pauses, rank, steps, tensors
 from dbgext.agent import torch_names as names
 from dbgext.agent.imports import after_import
 from dbgext.agent.notices import warn_once
@@ -20,6 +20,7 @@ from dbgext.agent.torch_types import Tensor
 from dbgext.protocol.messages.history import Check
 from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.numerics import LASTING_LOSSES, describe_flaw, tick_of
+from dbgext.protocol.places import Owner, owner_of
 
 _Arguments = ParamSpec("_Arguments")
 _FIRST_PASSES = 4  # In these, and then seldom, the graph is searched for new weights.
@@ -55,6 +56,7 @@ def watch() -> None:
     steps.on_step.append(_end_step)
     _watch_forward_passes()
     if pauses.post_mortem_seconds():
+        backward.listeners.append(lambda frame, _: _hold_if_first(frame))
         patching.surround(*names.RUN_BACKWARD.locate(), _around_backward)
 
 
@@ -116,33 +118,33 @@ def _note_inputs(args: Sequence[object], kwargs: Mapping[str, object]) -> None:
 
 
 def _users_line(frame: FrameType) -> StackFrame | None:
-    if not (stack := frames.stack_of(frame)):
-        return None
-    file, function, line = frames.place_of(*stack[frames.own_index(stack)])
-    return {"function": function, "file": file, "line": line}
-
-
-def _begin_pass(call: backward.Call) -> None:
-    _note_pass(call)
-    if pauses.post_mortem_seconds():
-        _hold_if_first(call.frame)
+    """As `frames.own_index` finds it, but quickly: the frames are this thread's own."""
+    best: FrameType | None = None
+    caller: FrameType | None = frame
+    least = Owner.RUNTIME
+    while caller and least > Owner.USER:
+        if (owner := owner_of(caller.f_code.co_filename)) < least:
+            best, least = caller, owner
+        caller = caller.f_back
+    return {"function": best.f_code.co_name, "file": best.f_code.co_filename, "line": best.f_lineno} if best else None
 
 
 @_harmless
-def _note_pass(call: backward.Call) -> None:
+def _begin_pass(frame: FrameType, given: Sequence[object]) -> None:
     global _site, _has_inputs, _passes, _passes_on_sheet, _reductions, _steps_since_reduction, _was_reduced
     if _passes_on_sheet >= _MOST_PASSES or len(_sheet.scalars) > _FULL_SHEET:
         _send(steps.count)
     if _notes.is_reduced:
         _reductions, _steps_since_reduction = _reductions + 1, 0
     _was_reduced, _notes.is_reduced = _notes.is_reduced is not False, None
-    _site, _has_inputs = _users_line(call.frame), False
+    _site, _has_inputs = _users_line(frame), False
     _weights.finish_turn(_sheet)
-    outputs = [each for each in call.frame.f_locals.get("tensors", ()) if tensors.is_tensor(each)]
-    for output, gradient in list(zip(outputs, call.gradients, strict=False))[:_MOST_OUTPUTS]:
+    outputs = [each for each in frame.f_locals.get("tensors", ()) if tensors.is_tensor(each)]
+    for output, gradient in list(zip(outputs, given, strict=False))[:_MOST_OUTPUTS]:
         _note_output(output, cast(Tensor | None, gradient))
     if _passes < _FIRST_PASSES or _passes % _SEARCH_EVERY == 0:
         gradients.watch_new_weights(outputs, _note_gradient)
+    gradients.reads_all = _passes_on_sheet == 0
     _passes, _passes_on_sheet = _passes + 1, _passes_on_sheet + 1
 
 

@@ -1,7 +1,8 @@
 """Watching a rank's own gradients, as autograd makes them and before anything reduces them.
 
 A value that is not finite flows back into the gradients of all earlier layers. So a few weights can stand for all: the
-first, and the smallest of each stretch of the model. Small models are watched whole.
+first, and the smallest of each stretch of the model. Small models are watched whole. In the later passes of a step, the
+earliest two do for all, since each costs as much again.
 """
 
 import sys
@@ -12,10 +13,12 @@ from dbgext.agent import torch_names as names
 from dbgext.agent.numerics import sums
 from dbgext.agent.torch_types import Node, Tensor
 
-_WATCHED = 16  # Of the weights that one pass shows for the first time.
-_MOST_WATCHED = 48
-_SAMPLE_SHARE = 256  # A gradient that is too large to read is sampled, at this fraction of the budget.
+_WATCHED = 8  # Of the weights that one pass shows for the first time.
+_MOST_WATCHED = 32
+_ALWAYS_READ = 2
+_SAMPLE_SHARE = 64  # A gradient that is too large to read is sampled, at this fraction of the budget.
 
+reads_all = True
 _seen: set[int] = set()  # Ids. A weak reference would keep torch from swapping a parameter.
 _watched = 0
 
@@ -28,9 +31,9 @@ def watch_new_weights(outputs: Iterable[Tensor], note: Callable[[str, Tensor], N
     if new := [weight for weight in _weights_behind(outputs) if id(weight) not in _seen]:
         _seen.update(map(id, new))
         known = models.weights_in(models.find())
-        for weight in _spread(new):
+        for number, weight in enumerate(_spread(new)):
             name = known[id(weight)].name if id(weight) in known else ""
-            weight.register_hook(_hook(name or f"a weight of shape {list(weight.shape)}", note))
+            weight.register_hook(_hook(name or f"a weight of shape {list(weight.shape)}", number < _ALWAYS_READ, note))
             _watched += 1
 
 
@@ -61,11 +64,11 @@ def _spread(weights: list[Tensor]) -> list[Tensor]:
     return [weights[0], *(min(stretch, key=lambda weight: weight.numel()) for stretch in stretches)]
 
 
-def _hook(name: str, note: Callable[[str, Tensor], None]) -> Callable[[Tensor], None]:
+def _hook(name: str, is_early: bool, note: Callable[[str, Tensor], None]) -> Callable[[Tensor], None]:
     is_traced = sys.modules["torch"].compiler.is_dynamo_compiling
 
     def hook(gradient: Tensor) -> None:
-        if not is_traced():
+        if not is_traced() and (is_early or reads_all):
             note(name, gradient)
 
     patching.hide_from_compiler(hook.__code__)

@@ -24,7 +24,7 @@ class Weighing(NamedTuple):
     piece: Piece
     tick: int
     step: int
-    place: int  # Of its sum after the optimizer. Its sum and its norm at the next backward follow.
+    place: int  # Of its norm after the optimizer. Its norm and two sums at the next backward follow.
 
 
 @dataclass
@@ -77,5 +77,6 @@ def _is_bad(probe: Probe, number: float) -> bool:
 
 
 def _reading(weighing: Weighing, numbers: list[float]) -> Reading:
-    after_step, total, norm = map(as_number, numbers[weighing.place : weighing.place + 3])
-    return weighing.tick, weighing.step, total, norm, after_step != total
+    norm_after_step, norm, head, tail = numbers[weighing.place : weighing.place + 4]
+    has_changed = as_number(norm_after_step) != as_number(norm)
+    return weighing.tick, weighing.step, as_number(tail - head), as_number(norm), has_changed

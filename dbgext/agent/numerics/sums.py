@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import TracebackType
+from typing import cast
 
 from dbgext.agent import torch_names as names
 from dbgext.agent.torch_types import Tensor
 
 # Elements that one reading may take. A device reads a hundred times as fast.
-_MOST_ON_HOST, _MOST_ON_DEVICE = 1 << 20, 1 << 26
+_MOST_ON_HOST, _MOST_ON_DEVICE = 1 << 18, 1 << 26
 
 
 @functools.cache
@@ -51,14 +52,25 @@ def total(data: Tensor) -> Tensor:
     return data.sum(dtype=sys.modules["torch"].float32)
 
 
-def tilted_total(flat_data: Tensor) -> Tensor:
-    """One part less the other. Before a softmax or a normalisation, gradients add up to 0, and keep a plain sum."""
-    cut = flat_data.numel() * 3 // 8
-    return total(flat_data[cut:]).add_(total(flat_data[:cut]), alpha=-1)
+def in_two_parts(flat_data: Tensor) -> list[Tensor]:
+    """Their sums. Before a softmax or a normalisation, gradients add up to 0, and would keep a single sum as it is."""
+    return list(map(total, flat_data.tensor_split([flat_data.numel() * 3 // 8])))
 
 
-def norm(data: Tensor) -> Tensor:
+def norms(datas: list[Tensor]) -> list[Tensor]:
+    """In one call for each kind, which on a device is one kernel."""
     torch = sys.modules["torch"]
-    precision = torch.float32 if data.element_size() < 4 else None
-    result: Tensor = torch.linalg.vector_norm(data, dtype=precision)
-    return result.to(torch.float32)
+    found: dict[int, Tensor] = {}
+    kinds: dict[tuple[object, object], list[int]] = {}
+    for place, data in enumerate(datas):
+        kinds.setdefault((data.device, data.dtype), []).append(place)
+    for (_, dtype), places in kinds.items():
+        is_wide = dtype == torch.float64
+        results = _norm_of_each()([datas[place] for place in places], dtype=None if is_wide else torch.float32)
+        found |= dict(zip(places, [each.float() for each in results] if is_wide else results, strict=True))
+    return [found[place] for place in range(len(datas))]
+
+
+@functools.cache
+def _norm_of_each() -> Callable[..., list[Tensor]]:
+    return cast(Callable[..., list[Tensor]], names.NORM_OF_EACH.get())

@@ -16,7 +16,7 @@ from dbgext.agent.torch_types import Optimizer, Tensor
 from dbgext.protocol.messages.history import Piece, Tie
 from dbgext.protocol.numerics import ticks_passed
 
-_MOST_IN_A_TURN = 16
+_MOST_IN_A_TURN = 8
 _MOST_OPTIMIZERS = 16
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, whatever their stride.
 
@@ -28,7 +28,7 @@ class _Part(NamedTuple):
     optimizer: "weakref.ref[Optimizer]"
     group: int
     position: int
-    span: slice
+    span: slice | None  # None for all of it.
 
     def data(self) -> Tensor | None:
         try:
@@ -40,7 +40,7 @@ class _Part(NamedTuple):
             return None
         data = tensors.local_data(weight) if weight is not None else None
         flat = sums.flat(data) if data is not None and tensors.has_storage(data) else None
-        return None if flat is None else flat[self.span]
+        return flat if flat is None or self.span is None else flat[self.span]
 
 
 class Weights:
@@ -72,15 +72,16 @@ class Weights:
         self._tick, self._step = tick, step
         self._is_loose |= not was_reduced
         turn = self._turns[int(ticks_passed(tick) * _GOLDEN % 1 * len(self._turns))] if self._turns else []
-        self._begun = [(part, sums.tilted_total(data)) for part in turn if (data := part.data()) is not None]
+        present = [(part, data) for part in turn if (data := part.data()) is not None]
+        self._begun = list(zip([part for part, _ in present], sums.norms([data for _, data in present]), strict=True))
 
     def finish_turn(self, sheet: Sheet) -> None:
         begun, self._begun = self._begun, []
-        for part, after_step in begun:
-            if (data := part.data()) is not None:
-                piece: Piece = {**part.piece, "tie": "loose"} if self._is_loose else part.piece
-                sheet.weighings.append(Weighing(piece, self._tick, self._step, len(sheet.scalars)))
-                sheet.scalars += [after_step, sums.tilted_total(data), sums.norm(data)]
+        present = [(part, norm, data) for part, norm in begun if (data := part.data()) is not None]
+        for (part, norm_after_step, data), norm in zip(present, sums.norms([each[2] for each in present]), strict=True):
+            piece: Piece = {**part.piece, "tie": "loose"} if self._is_loose else part.piece
+            sheet.weighings.append(Weighing(piece, self._tick, self._step, len(sheet.scalars)))
+            sheet.scalars += [norm_after_step, norm, *sums.in_two_parts(data)]
 
     def _renew_plan(self, step: int) -> None:
         """Ever more seldom: it searches the heap, and a job may make a new optimizer for each step."""
@@ -119,7 +120,8 @@ def _parts(optimizers: list[Optimizer], known: dict[int, models.Weight]) -> list
                         "replicas": weight.replicas or "",
                         "tie": _tie(weight),
                     }
-                    part = _Part(piece, weakref.ref(optimizer), group_number, index, slice(start, start + most))
+                    span = slice(start, start + most) if data.numel() > most else None
+                    part = _Part(piece, weakref.ref(optimizer), group_number, index, span)
                     parts.append((part, max(min(data.numel() - start, most) / most, 1 / _MOST_IN_A_TURN)))
     return parts
 
