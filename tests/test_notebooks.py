@@ -20,6 +20,8 @@ FINDS = {
     "05_slow_job": ["SLOW: rank 3"],
     "06_dump_files": ["rank 1 calls broadcast"],
     "07_your_own_handler": ["'batches': 9", "'True'"],
+    "08_nan": ["DIVERGED: in step 40, the model's input args[0] was NaN on rank 2", "[5]"],
+    "09_drift": ["rank 0 has drifted", "another on rank 0", "0.001"],
 }
 
 

@@ -1,4 +1,4 @@
-"""`--numerics` on live jobs. `test_replays.py` has the verdicts, and `test_numerics_rules.py` the rules."""
+"""`--numerics` on live jobs. `test_replays.py` has the verdicts, and `test_history_rules.py` the rules."""
 
 import json
 import math

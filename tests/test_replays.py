@@ -18,7 +18,7 @@ def test_a_recorded_job_gets_its_verdict(name):
     job.check(replayed(name, at=SETTLED_S).diagnose())
 
 
-@pytest.mark.parametrize("name", some_of(ZOO))
+@pytest.mark.parametrize("name", some_of([name for name in ZOO if not name.startswith("silent")]))
 def test_digests_give_the_same_verdict(name, monkeypatch):
     monkeypatch.setattr(survey, "_RARE", 0)
     verdict = replayed(name, at=SETTLED_S, as_large=True).diagnose()

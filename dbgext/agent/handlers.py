@@ -73,10 +73,17 @@ def tell_steps() -> None:
     """As an event: not everyone who asks for a heartbeat keeps it."""
     if rank.current:
         with rank.current.telling_steps:
-            (ended, device_memory), checks = steps.take_news(), checker.take_checks()
+            checks = checker.take_checks()  # First, so that none comes before its step.
+            ended, device_memory = steps.take_news()
             if ended or checks or device_memory:
                 news: StepNews = {"steps": ended, "device_memory": device_memory, "checks": checks}
                 rank.current.link.tell(channel.STEPS.encode(news))
+
+
+def tell_last_steps() -> None:
+    if checker.is_checking():
+        checker.send_last_step()
+    tell_steps()
 
 
 def _communication(params: LookParams, with_devices: bool = True) -> tuple[Dumped, bytes]:

@@ -80,6 +80,7 @@ def _hook_process() -> None:
     os.register_at_fork(after_in_child=_after_fork)
     atexit.register(_at_exit)
     pauses.watch_breakpoints_and_crashes()
+    pauses.before_report.append(handlers.tell_last_steps)
     if settings.keeps_black_box():
         last_words.watch_exit_calls()
 

@@ -5,6 +5,7 @@ import gc
 import itertools
 import re
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
@@ -25,9 +26,17 @@ class Weight(NamedTuple):
     wrapper: Module | None  # The DistributedDataParallel that keeps them equal.
 
 
+_noted: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+
+
+def note(model: Module) -> None:
+    """After `gc.freeze`, no search finds it."""
+    _noted[id(model)] = model
+
+
 def find() -> list[Module]:
     """The modules that are part of no other, the distributed and the large ones first."""
-    modules = _all_modules()
+    modules = list({id(module): module for module in (*_all_modules(), *_noted.values())}.values())
     inner = {id(child) for module in modules if names.SUBMODULES in vars(module) for child in module.children()}
     roots = [module for module in modules if id(module) not in inner and names.SUBMODULES in vars(module)]
     return sorted(roots, key=_precedence)

@@ -22,6 +22,7 @@ _reasons: dict[int, PauseReason] = {}  # By thread.
 _skipped: set[tuple[str, int]] = set()  # The breakpoints to which no console came.
 _earlier_excepthook = sys.excepthook
 _has_reported = False
+before_report: list[Callable[[], None]] = []  # Of an exception. The launcher may end the rank right after it.
 
 
 def reason() -> PauseReason | None:
@@ -144,6 +145,8 @@ def _report(error: BaseException) -> None:
     global _has_reported
     if rank.current and not _has_reported:
         _has_reported = True
+        for action in before_report:
+            action()
         details = last_words.describe_raised(error, values.describe_error(error))
         rank.current.link.tell(channel.EXCEPTION.encode(details), wait=1.0)
 

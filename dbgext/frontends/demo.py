@@ -54,11 +54,11 @@ def show_findings(job: Verbs) -> None:
     verdict = job.diagnose()
     verdict.for_the_terminal("")
     by = "lag" if verdict.state == "slow" else "mismatch"
-    results = {
-        "stacks": job.stacks(),
-        "collectives": job.collectives(),
-        f"heatmap --by {by}": job.heatmap(by=by),
-        "diagnose": verdict,
-    }
-    for command, result in results.items():
+    if verdict.cause == "drift":
+        evidence = {"history": job.history(), "compare model": job.compare("model")}
+    elif verdict.cause == "nonfinite":
+        evidence = {"history": job.history(), "stacks": job.stacks()}
+    else:
+        evidence = {"stacks": job.stacks(), "collectives": job.collectives(), f"heatmap --by {by}": job.heatmap(by=by)}
+    for command, result in (evidence | {"diagnose": verdict}).items():
         print(f"\n$ dbgext {command}\n{result}", flush=True)

@@ -15,6 +15,7 @@ from dbgext.sources.files import snapshot_in
 from dbgext.views.progress_bar import showing_progress
 
 _FAILURES_ARE_ROWS = (handlers.EVAL.name, handlers.CALL.name)
+_PING_TIMEOUT_S = 1.0
 
 
 class Asker:
@@ -42,6 +43,10 @@ class Asker:
         if replies.interrupted:
             raise Interruption
         return replies
+
+    def world_size(self) -> int:
+        """Of a job that runs. It asks one rank, which need not answer."""
+        return self.source.ask(handlers.PING({}), [0], min(self.timeout, _PING_TIMEOUT_S)).world_size
 
     def within(self, timeout: float) -> "Asker":
         return Asker(self.source, timeout, self.clock)

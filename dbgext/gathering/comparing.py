@@ -40,7 +40,7 @@ def read_digests(ask: Asker, expression: str, frame: str | None, ranks: list[int
 
 
 def _paces(ask: Asker, ranks: list[int] | None) -> Replies[Pace]:
-    count = len(ranks) if ranks else ask.source.ask(handlers.PING({}), [0], ask.timeout).world_size
+    count = len(ranks) if ranks else ask.world_size()
     if count > MAX_MEASURED_RANKS:
         raise DbgextError(
             f"{count:,} ranks are over the limit of {MAX_MEASURED_RANKS} for one compare. "

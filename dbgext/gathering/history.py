@@ -1,13 +1,12 @@
 """Asking for the ranks' histories. Of a large job: the ranks that its digests single out, and a sample."""
 
 import contextlib
-from typing import Literal
 
 from dbgext.analysis.numerics.drift import MOST_SPEAKERS, Parting, find_partings
 from dbgext.gathering.asking import Asker
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.messages.history import HistoryParams, HistoryReply
+from dbgext.protocol.messages.history import HistoryReply
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.relaying import most_direct
 from dbgext.protocol.replies import Replies
@@ -46,20 +45,19 @@ def _add_readings(ask: Asker, histories: Histories, partings: list[Parting]) -> 
                 histories.numerics[answer.rank]["pieces"] = numerics["pieces"]
 
 
-def read_whole(ask: Asker, ranks: list[int] | None) -> Replies[HistoryReply]:
-    count = len(ranks) if ranks is not None else 0
+def read_whole(ask: Asker, ranks: list[int] | None, look: Replies[LookReply] | None = None) -> Replies[HistoryReply]:
+    """A `look` that is at hand saves asking a large job for one."""
+    count = len(ranks or ())
     if ranks is None and ask.is_running:
-        count = ask.source.ask(handlers.PING({}), [0], min(ask.timeout, _SHORT_TIMEOUT_S)).world_size
+        count = look.world_size if look else ask.world_size()
         if count > _MOST_ASKED_WHOLE:
-            ranks = _worth_asking(ask.whole(handlers.LOOK({"last": 1})), _SAMPLED_TO_DRAW)
+            ranks = _worth_asking(look or ask.whole(handlers.LOOK({"last": 1})), _SAMPLED_TO_DRAW)[:_MOST_ASKED_WHOLE]
             count = len(ranks)
     if count > _MOST_ASKED_WHOLE:
         raise DbgextError(
             f"{count:,} ranks are over the limit of {_MOST_ASKED_WHOLE:,}. Name fewer, or none for a sample."
         )
-    readings: Literal["few", "none"] = "few" if count <= most_direct() else "none"
-    params: HistoryParams = {"most_rows": _MOST_ROWS // max(count, 1), "readings": readings}
-    return ask(handlers.HISTORY(params), ranks)
+    return ask(handlers.HISTORY({"most_rows": _MOST_ROWS // max(count, 1)}), ranks)
 
 
 def _worth_asking(look: Replies[LookReply], sampled: int) -> list[int]:

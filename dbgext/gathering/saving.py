@@ -122,7 +122,7 @@ def save(path: str | os.PathLike[str], ask: Asker, ranks: list[int] | None, with
     record.note(handlers.COLLECTIVES({"raw": True}), ranks if is_tiny else suspects)
     record.note(handlers.ENV({}), detailed)
     with contextlib.suppress(DbgextError):
-        history.read_whole(record, ranks)
+        history.read_whole(record, ranks, look)
     if is_tiny and handlers.PROBES.variant not in record.parts:
         record.note(handlers.PROBES({}), ranks)
     with contextlib.suppress(DbgextError):

@@ -25,7 +25,10 @@ SCENARIOS = {
     "straggler": "straggler",
     "startup": "startup",
     "uneven": "mismatch",
+    "nan": "nonfinite",
+    "drift": "drift",
 }
+_NEED_NUMERICS = ("nan", "drift")
 _SCRIPTS = Path(__file__).parent / "demos"
 _START_TIMEOUT_S = 180
 
@@ -70,7 +73,8 @@ def _launch(scenario: str, find_cause: Callable[[str], str | None]) -> str:
     name = f"{NAME_PREFIX}{scenario}-{os.urandom(2).hex()}"
     folder = Path(_running.enter_context(tempfile.TemporaryDirectory(prefix=f"dbgext-{name}-")))
     shutil.copy(_SCRIPTS / f"{scenario}.py", folder / "train.py")
-    environment = job_environment(name) | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = job_environment(name, numerics=scenario in _NEED_NUMERICS, post_mortem=scenario == "nan")
+    environment |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [sys.executable, str(_SCRIPTS / "guard.py"), *torchrun, "--nproc-per-node", "4", "train.py"]
     log = folder / "log"

@@ -12,7 +12,7 @@ from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.handlers import Query, Reply
 from dbgext.protocol.messages.code import CallParams, OpenParams, PollParams, PollReply, ValueReply
 from dbgext.protocol.messages.common import Empty, Params
-from dbgext.protocol.messages.comparing import Pace
+from dbgext.protocol.messages.comparing import CompareParams, CompareReply, Pace
 from dbgext.protocol.messages.history import HistoryParams, HistoryReply
 from dbgext.protocol.messages.looks import LookParams, LookReply, Part, Problems
 from dbgext.protocol.messages.network import NetworkParams, NetworkReply
@@ -25,6 +25,7 @@ from dbgext.sidecar.peers import Peers
 from dbgext.sidecar.rank import Rank
 from dbgext.sidecar.routes import Routes
 
+_STILL_S = 1.0
 _REFRESH_S = 0.2  # Without a fresh heartbeat, only the last half second is missing.
 
 
@@ -47,7 +48,7 @@ class Handlers:
         routes.add(handlers.EVAL, lambda params: self._run_code(handlers.EVAL(params), patience=math.inf))
         routes.add(handlers.HISTORY, self._history)
         routes.add(handlers.PACE, self._pace)
-        routes.add(handlers.COMPARE, lambda params: self._run_code(handlers.COMPARE(params), patience=math.inf))
+        routes.add(handlers.COMPARE, self._compare)
         routes.add(handlers.PDB_OPEN, self._open_console)
         routes.add(handlers.PDB_POLL, self._poll_console)
         routes.add(handlers.PDB_SEND, lambda params: self._run_code(handlers.PDB_SEND(params)))
@@ -98,6 +99,12 @@ class Handlers:
     def _pace(self, params: Params) -> Pace:
         self._require_write_access("compare")
         return self._forward(handlers.PACE(params))
+
+    def _compare(self, params: CompareParams) -> CompareReply:
+        reply = self._run_code(handlers.COMPARE(params), patience=math.inf)
+        # Without steps, only standing still tells that a value was not about to change.
+        is_in_motion = "entries" in reply and not reply.get("unit") and self._rank.history.idle_for() < _STILL_S
+        return {**reply, "has_moved": True} if is_in_motion else reply
 
     def _describe_network(self, params: NetworkParams) -> NetworkReply:
         with_probes = self._rank.process.rank in params.get("probers", [])

@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import ParamSpec, cast
 
-from dbgext.agent import backward, captures, patching, pauses, rank, steps, tensors
+from dbgext.agent import backward, captures, models, patching, pauses, rank, steps, tensors
 from dbgext.agent import torch_names as names
 from dbgext.agent.imports import after_import
 from dbgext.agent.notices import warn_once
 from dbgext.agent.numerics import courier, gradients, inputs, sums
 from dbgext.agent.numerics.sheet import Sheet
 from dbgext.agent.numerics.weights import Weights
-from dbgext.agent.torch_types import Tensor
+from dbgext.agent.torch_types import Module, Tensor
 from dbgext.protocol.messages.history import Check
 from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.numerics import LASTING_LOSSES, describe_flaw, tick_of
@@ -28,6 +28,7 @@ _SEARCH_EVERY = 1024
 _FULL_SHEET = courier.MOST_NUMBERS // 2  # So that one more pass fits.
 _MOST_PASSES = 64  # On a sheet. A job with no optimizer never ends a step.
 _MOST_OUTPUTS = 4
+_LAST_WAIT_S = 0.1
 
 
 class _Notes:
@@ -96,12 +97,12 @@ def _watch_forward_passes() -> None:
         if is_training():
             _notes.is_reduced = getattr(wrapper, "require_backward_grad_sync", True)
             if not is_traced():
-                _note_inputs(args, kwargs)
+                _note_inputs(wrapper, args, kwargs)
 
-    def before_fsdp(_state: object, _module: object, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+    def before_fsdp(_state: object, module: object, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         if is_training() and not is_traced() and names.GRAPH_TASK.get()() == -1:  # Not a checkpoint's second pass.
             _notes.is_reduced = True
-            _note_inputs(args, kwargs)
+            _note_inputs(module, args, kwargs)
 
     patching.precede(names.DDP_FORWARD, before_ddp)
     for name in names.FSDP_FORWARDS:
@@ -109,10 +110,12 @@ def _watch_forward_passes() -> None:
 
 
 @_harmless
-def _note_inputs(args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+def _note_inputs(model: object, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
     global _has_inputs
     if not _has_inputs:  # The first wrapper of a pass gets the data.
         _has_inputs = True
+        if _passes < _FIRST_PASSES:
+            models.note(cast(Module, model))
         tick = tick_of(_reductions, _steps_since_reduction)
         inputs.note(_sheet, tick, inputs.named(args, kwargs), _users_line(sys._getframe()))
 
@@ -198,6 +201,16 @@ def _send(step: int, is_held: bool = False) -> None:
         deliver(courier.read_now(scalars))
     else:
         courier.send(scalars, deliver)
+
+
+@_harmless
+def send_last_step() -> None:
+    """Many jobs raise on every rank once the reduced gradients are not finite. This step shows whose were first."""
+    if _sheet.scalars:
+        _sheet.is_cut_short = True
+        with contextlib.suppress(RuntimeError):  # The exception may be the device's.
+            _send(steps.count)
+        courier.wait(_LAST_WAIT_S)
 
 
 def _around_backward(run: Callable[[], object], _arguments: patching.Arguments) -> object:

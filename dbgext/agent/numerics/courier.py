@@ -9,6 +9,7 @@ import functools
 import itertools
 import sys
 import threading
+import time
 from array import array
 from collections import deque
 from collections.abc import Callable
@@ -111,6 +112,14 @@ def collect() -> None:
             _unpack(parcel, [array("f", content).tolist() for content in contents])
     finally:
         _collecting.release()
+
+
+def wait(seconds: float) -> None:
+    """For a rank that is ending."""
+    deadline = time.monotonic() + seconds
+    while _under_way and time.monotonic() < deadline:
+        time.sleep(seconds / 50)
+        collect()
 
 
 def _unpack(parcel: _Parcel, contents: list[list[float]]) -> None:

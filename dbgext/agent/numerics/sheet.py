@@ -10,7 +10,7 @@ from dbgext.protocol.messages.history import Check, Flaw, Phase, Piece, Reading
 from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.numbers import as_number
 
-_usually_infinite: set[str] = set()  # Inputs such as attention masks.
+_harmless_inputs: set[str] = set()  # Not finite in a step that went well, such as attention masks.
 
 
 class Probe(NamedTuple):
@@ -34,19 +34,19 @@ class Sheet:
     weighings: list[Weighing] = field(default_factory=list)
     batch: tuple[int, slice] | None = None  # A tick, and the sums of its inputs.
     is_scaled: bool = False
+    is_cut_short: bool = False  # By an exception.
 
     def probe(self, phase: Phase, tensor: str, site: StackFrame | None, scalar: Tensor) -> None:
         self.probes.append(Probe(phase, tensor, site, len(self.scalars)))
         self.scalars.append(scalar)
 
     def first_flaw(self, step: int, numbers: list[float]) -> Flaw | None:
-        """An input counts only if a loss or a gradient follows it: a model may mask what is not finite."""
+        """An input counts only if a loss or a gradient follows it, or the job has not got that far."""
         bad = [probe for probe in self.probes if _is_bad(probe, numbers[probe.place])]
-        inputs = [probe for probe in bad if probe.phase == "input"]
-        if len(inputs) == len(bad):
-            _usually_infinite.update(probe.tensor for probe in inputs if math.isinf(numbers[probe.place]))
+        if not self.is_cut_short and all(probe.phase == "input" for probe in bad):
+            _harmless_inputs.update(probe.tensor for probe in bad)
+        if (first := next((probe for probe in bad if probe.tensor not in _harmless_inputs), None)) is None:
             return None
-        first = next(p for p in bad if p.tensor not in _usually_infinite or math.isnan(numbers[p.place]))
         return {
             "step": step,
             "phase": first.phase,

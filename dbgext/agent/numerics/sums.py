@@ -67,7 +67,7 @@ def norms(datas: list[Tensor]) -> list[Tensor]:
     for (_, dtype), places in kinds.items():
         is_wide = dtype == torch.float64
         results = _norm_of_each()([datas[place] for place in places], dtype=None if is_wide else torch.float32)
-        found |= dict(zip(places, [each.float() for each in results] if is_wide else results, strict=True))
+        found |= dict(zip(places, [each.to(torch.float32) for each in results] if is_wide else results, strict=True))
     return [found[place] for place in range(len(datas))]
 
 

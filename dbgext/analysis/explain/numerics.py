@@ -22,10 +22,10 @@ _REMEDIES = {
 }
 
 
-def numerics_findings(histories: Histories, has_failed: bool) -> list[Finding]:
+def numerics_findings(histories: Histories, has_raised: bool) -> list[Finding]:
     """The earliest fault first."""
     faults = []
-    if nonfinite := find_nonfinite(histories, has_failed):
+    if nonfinite := find_nonfinite(histories, has_raised):
         faults.append(_explain_nonfinite(nonfinite))
     partings = find_partings(histories)
     if strict := [parting for parting in partings if not parting.is_loose]:

@@ -48,11 +48,11 @@ class Nonfinite:
     held: list[int]
 
 
-def find_nonfinite(histories: Histories, has_failed: bool = False) -> Nonfinite | None:
-    """If the job `has_failed`, a flaw in its last step has lasted long enough."""
+def find_nonfinite(histories: Histories, has_raised: bool = False) -> Nonfinite | None:
+    """If the job `has_raised`, a flaw in its last step has lasted long enough."""
     checked = histories.numerics
     spoiled = {rank: found for rank, numerics in checked.items() if (found := _first_spoiled(numerics))}
-    lasting = {rank: each["episodes"][-1] for rank, each in checked.items() if _has_lasted(each, has_failed)}
+    lasting = {rank: each["episodes"][-1] for rank, each in checked.items() if _has_lasted(each, has_raised)}
     if not spoiled and not lasting:
         return None
     first_spoiled = min(spoiled.values(), key=lambda each: each.step, default=None)
@@ -79,12 +79,12 @@ def _may_have_led_to(episode: Episode, since: int) -> bool:
     return episode["last_step"] >= since and not episode["first"]["is_scaled"]
 
 
-def _has_lasted(numerics: Numerics, has_failed: bool) -> bool:
+def _has_lasted(numerics: Numerics, has_raised: bool) -> bool:
     if not numerics["episodes"] or (episode := numerics["episodes"][-1])["last_step"] < numerics["checked_step"]:
         return False
     if episode["is_held"] or episode["bad_losses"] >= LASTING_LOSSES:
         return True
-    if has_failed and not episode["first"]["is_scaled"]:
+    if has_raised and not episode["first"]["is_scaled"]:
         return True
     is_frozen = all(len({repr(each[2]) for each in piece["readings"][-2:]}) <= 1 for piece in numerics["pieces"])
     return episode["steps"] >= _LASTING_OVERFLOWS and is_frozen
