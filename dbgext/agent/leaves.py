@@ -37,7 +37,7 @@ def _walk(leaf: Leaf, weights: dict[int, models.Weight], outer: frozenset[int]) 
     for part in parts:
         name = f"{leaf.name}.{part.name}" if leaf.name else part.name
         like = leaf.like if part.like is None else part.like
-        yield from _walk(part._replace(name=name, like=like), weights, outer | {id(leaf.value)})
+        yield from _walk(Leaf(name, part.value, like, part.is_buffer), weights, outer | {id(leaf.value)})
 
 
 def _parts(value: object, weights: dict[int, models.Weight]) -> Iterable[Leaf] | None:

@@ -14,7 +14,9 @@ _FEWEST_STEPS = 40
 _BASE_SHARE = 0.2  # Of the run: long enough to hold the job's recurring pauses.
 _WINDOWS = ((0.1, 1.2), (0.01, 20.0))  # As a share of the run, and the least seconds. The last three must all be slow.
 _FEWEST_IN_A_WINDOW = 2
-_GRADUAL, _SUDDEN = 1.5, 2.0  # A busy neighbour also makes a jump, so that must be larger.
+# A busy neighbour also makes a jump, so that must be larger, and more so while it is only seconds old.
+_GRADUAL, _SUDDEN, _SUDDEN_AND_NEW = 1.5, 2.0, 4.0
+_NEW_S = 10.0
 _LEAST_S = 0.005
 _SHOWN_STEPS = 10
 
@@ -48,7 +50,8 @@ def _slowing(rank: int, history: RankHistory) -> Slowing | None:
         latest = np.array([pace(1 - (number + 1) * share, 1 - number * share) for number in range(3)])
         trend = np.array([base, pace(0.2, 0.45), pace(0.45, 0.7), latest.min()])
         is_gradual = bool(np.all(trend[1:] > 1.08 * trend[:-1]))
-        if latest.min() >= max((_GRADUAL if is_gradual else _SUDDEN) * base, base + _LEAST_S):
+        factor = _GRADUAL if is_gradual else _SUDDEN if share * run > _NEW_S else _SUDDEN_AND_NEW
+        if latest.min() >= max(factor * base, base + _LEAST_S):
             first = min(_first_pace(step, ended), base) if is_gradual else base
             jump = None if is_gradual else _jump(step, ended, (base + latest.min()) / 2)
             return Slowing(rank, first, float(latest[0] if is_gradual else np.median(latest)), int(step[-1]), jump)
