@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from dbgext.frontends.page import PAGE_LEASE_S
 from tests.harness import DBGEXT, ROOT, TESTS, line_of, need_program, wait_for
-from tests.lab import browser_page, button, click_cell, enter, open_notebook, reload_with, screenshot
+from tests.lab import Lab, browser_page, button, click_cell, enter, open_notebook, reload_with, screenshot
 from tests.test_console import LOOP, moves
 
 pytestmark = pytest.mark.browser
@@ -99,6 +99,39 @@ def test_an_nccl_job_in_the_dark_theme(jobs):
         job.kill_ranks()
         expect(board).to_have_attribute("data-live", "false")
         expect(board).to_contain_text(re.compile("ENDED.*Last seen.*rank 2 calls broadcast", re.S))
+
+
+def test_a_job_that_diverges_is_announced_and_drawn(jobs):
+    source = """
+    dist.init_process_group("gloo")
+    rank, kept = dist.get_rank(), []
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.003)
+    torch.manual_seed(rank)
+    for step in range(10**6):
+        time.sleep(0.03)
+        kept += [torch.ones(2**18)] * (rank == 1 and step < 300)
+        (model(torch.randn(32, 16)).square().mean() * (torch.nan if (rank, step) == (2, 200) else 1)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if step == 220:
+            print("READY", flush=True)
+    """
+    job = jobs.start(source, 4, options=["--numerics"], env={"PRELOAD": "torch._dynamo"})
+    with browser_page(height=1500) as page:
+        lab = Lab(jobs)
+        job.wait_for_log("READY")
+        lab.open(page, "nan", ["%load_ext dbgext\n%dist_watch", "%dist_history", "%dist_dashboard"])
+        history, board = page.locator(".history").first, page.locator(".dbgext-board")
+        expect(history).to_contain_text(re.compile("rank 1: .* MB.*not finite from step 200", re.S))
+        expect(board.locator(".banner.diverged")).to_contain_text("in step 200, the loss was NaN on rank 2")
+        expect(board.locator("button.tile.culprit")).to_have_text("▶ 2")
+        board.get_by_role("tab", name="History").click()
+        expect(board.locator(".history svg")).to_have_count(3)
+        expect(page.get_by_text("job0: DIVERGED: in step 200").first).to_be_visible()
+        expect(page.locator(".dbgext-status")).to_have_attribute("data-state", "diverged")
+        screenshot(history, "history")
+        screenshot(page, "diverged")
 
 
 def test_the_wait_graph_is_drawn(jobs):
