@@ -155,13 +155,13 @@ def test_an_outlier_is_drawn_apart_from_the_band():
     assert "memory, rank 5" in [trace.name for trace in result.figure.data]
 
 
-def check(step, phase=None, total=None, norm=4.0, is_scaled=False, replicas="0:3:1", tie="exact", batch=None):
+def check(step, phase=None, total=None, norm=4.0, is_scaled=False, loss=1.0, replicas="0:3:1", tie="exact", batch=None):
     piece = {"name": "<b>weight", "part": 0, "replicas": replicas, "tie": tie}
     flaw = {"step": step, "phase": phase, "tensor": "x", "value": "nan", "site": None, "is_scaled": is_scaled}
     reading = tick_of(step + 1, 1), step, float(step) / 1000 if total is None else total, norm, False
     return {
         "step": step,
-        "loss": 1.0,
+        "loss": loss,
         "flaw": flaw if phase else None,
         "is_held": False,
         "batch": None if batch is None else (step, batch),
@@ -183,9 +183,9 @@ SPOILED = {"phase": "loss", "total": "nan", "norm": "nan"}
 def test_an_earlier_flaw_that_was_handled_is_not_the_origin():
     def options_of(rank, step):
         if step in (100, 99) and rank == 0:
-            return {"phase": "gradient", "is_scaled": True} if step == 99 else {"norm": "nan"}
+            return {"phase": "gradient", "is_scaled": True} if step == 99 else {"total": "nan"}
         if step == 100:
-            return {"phase": "input" if rank == 2 else None, "norm": "nan"}
+            return {"phase": "input" if rank == 2 else None, "total": "nan"}
         return SPOILED if step > 100 else {"phase": "loss" if (rank, step) == (1, 50) else None}
 
     verdict = judged(*checked_ranks(options_of))
@@ -196,6 +196,11 @@ def test_an_earlier_flaw_that_was_handled_is_not_the_origin():
 def test_ranks_that_go_wrong_together_are_blamed_only_if_they_are_replicas(first, culprits, suspects):
     ranks = checked_ranks(lambda rank, step: SPOILED if step > 100 - (rank in first) else {}, count=4)
     assert (judged(*ranks).culprits, judged(*ranks).suspects) == (culprits, suspects)
+
+
+def test_the_first_rank_of_a_blow_up_is_only_a_suspect():
+    ranks = checked_ranks(lambda rank, step: SPOILED if step > 20 - (rank == 1) else {"loss": 10.0**step})
+    assert (judged(*ranks).culprits, judged(*ranks).suspects) == ([], [1])
 
 
 def test_a_job_that_has_gone_back_to_a_checkpoint_is_healthy_again():

@@ -84,6 +84,8 @@ class _Reader:
             value = evaluate.value_of(params["expression"], evaluate.find_frame(params["frame"]))
         except BaseException as error:
             return {"error": str(error) if isinstance(error, DbgextError) else values.describe_error(error)}
+        if self._is_held and time.monotonic() > self._deadline:
+            return {"error": f"the expression took longer than the {MAX_PAUSE_S:g} s that a pause may last"}
         self._learn_weights(roots)
         found = list(itertools.islice(leaves.find(value, self._weights), MAX_COMPARED_ENTRIES + 1))
         if len(found) > MAX_COMPARED_ENTRIES:

@@ -83,7 +83,9 @@ def weights_in(roots: Iterable[Module]) -> dict[int, Weight]:
         for name, tensor in root.named_parameters():
             replicas, owner = declared.get(id(tensor), (None, None))
             wrapper = owner if is_ddp(owner) else None
-            found.setdefault(id(tensor), Weight(name, tensor, replicas or shard_holders(tensor), wrapper))
+            known = found.setdefault(id(tensor), Weight(name, tensor, replicas or shard_holders(tensor), wrapper))
+            if _is_a(getattr(known.wrapper, "module", None), "torch.nn", "ParameterList"):  # As `replicate` makes.
+                found[id(tensor)] = Weight(name, tensor, known.replicas, known.wrapper)
         for each in itertools.chain.from_iterable(map(_sharded_by, root.modules())):
             for form in names.FSDP_FORMS:
                 if (stand_in := getattr(each, form, None)) is not None:

@@ -77,7 +77,7 @@ def watch() -> None:
         if method == "step":
             notes.is_due = True
         if not is_traced() and method in ("step", "update"):
-            _guarded(_meet_at_step if method == "step" else _count_unseen_step)
+            _guarded(_meet_at_step if method == "step" else count_unseen_step)
 
     for hook in (before_step, after_step):
         patching.hide_from_compiler(hook.__code__)
@@ -120,7 +120,7 @@ def _end_step(optimizer: Optimizer) -> None:
     _last_rounds[id(optimizer)] = _rounds
 
 
-def _count_unseen_step() -> None:
+def count_unseen_step() -> None:
     """One that was compiled or skipped."""
     global _is_compiled
     is_due, optimizer = notes.is_due, notes.compiled
@@ -148,7 +148,7 @@ def _count_step(optimizer: Optimizer | None) -> None:
 def _begin_pass(_frame: FrameType, _gradients: Sequence[object]) -> None:
     global _passes, _has_stepped, _began
     if notes.is_due:
-        _count_unseen_step()
+        count_unseen_step()
     _has_stepped, now = False, time.monotonic()
     _began = _began or now
     if appointments.booked:

@@ -120,7 +120,7 @@ class Monitor:
 
     def _has_reason_to_look(self, beats: dict[int, Beat]) -> bool:
         is_checked = any(beat.checks_numerics for beat in beats.values())
-        routine = min(self.routine, _NUMERICS_ROUTINE_S) if is_checked else self.routine
+        routine = min(self.routine, _NUMERICS_ROUTINE_S if self.verdict else 0.0) if is_checked else self.routine
         if self.clock.monotonic() >= min(self._looked + max(routine, _RATION * self._look_took), self._asked_for):
             return True
         is_open = self.verdict is not None and self.verdict.state in ("hung", "unknown")

@@ -12,6 +12,7 @@ from dbgext.sidecar.thinning import Thinning
 
 _KEPT_EPISODES = 16
 _KEPT_BATCHES = 128
+_FIRST_LOSSES, _BLOWN_UP = 2, 1000
 _FIRST_READINGS = 6  # Of each piece. They show which ranks began as replicas.
 _ALL_READINGS, _FEW_READINGS = 4096, 512  # Recent ones, of all pieces together.
 _DIGEST_TICKS = 16  # Ranks that are asked within so many steps digest the same readings.
@@ -32,6 +33,8 @@ class NumericsLog:
         self._episodes: deque[Episode] = deque(maxlen=_KEPT_EPISODES)
         self._batches: deque[tuple[int, int]] = deque(maxlen=_KEPT_BATCHES)
         self._records: dict[tuple[str, int], _Record] = {}
+        self._first_losses: list[float] = []
+        self._last_loss = 0.0
         self._share = _ALL_READINGS
 
     def note(self, check: Check) -> None:
@@ -40,6 +43,11 @@ class NumericsLog:
         self._latest = check
         if check["flaw"]:
             self._note_flaw(check["flaw"], check)
+        elif self._episodes and check["step"] == 0:  # Without an optimizer, all passes are in that step.
+            self._episodes[-1] |= {"steps": 0, "bad_losses": 0}
+        if isinstance(check["loss"], float):
+            self._last_loss = abs(check["loss"])
+            self._first_losses += [self._last_loss] * (len(self._first_losses) < _FIRST_LOSSES)
         if check["batch"]:
             self._batches.append(check["batch"])
         for piece, reading in check["readings"]:
@@ -48,6 +56,7 @@ class NumericsLog:
     def _note_flaw(self, flaw: Flaw, check: Check) -> None:
         if not self._episodes or flaw["step"] > self._episodes[-1]["last_step"] + 1:
             self._episodes.append({"first": flaw, "last_step": 0, "steps": 0, "bad_losses": 0, "is_held": False})
+            self._episodes[-1]["had_blown_up"] = self._last_loss > _BLOWN_UP * max(self._first_losses, default=0.0) > 0
         episode, is_forward = self._episodes[-1], flaw["phase"] not in ("gradient", "received")
         if is_forward and flaw["is_scaled"] and not episode["bad_losses"] and episode["steps"] < _KEPT_EPISODES:
             episode["first"] = flaw  # The overflows before it were the scaler's.
@@ -61,7 +70,7 @@ class NumericsLog:
             self._records[key] = _Record(piece, Thinning(self._share, self._share, _scrambled_tick))
             self._fit_records()
         record = self._records[key]
-        if record.latest and isinstance(reading[3], str) and not isinstance(record.latest[3], str):
+        if record.latest and isinstance(reading[2], str) and not isinstance(record.latest[2], str):
             record.spoiling = record.latest, reading
         record.piece, record.latest = piece, reading
         (record.first.append if len(record.first) < _FIRST_READINGS else record.later.add)(reading)

@@ -26,7 +26,6 @@ _Arguments = ParamSpec("_Arguments")
 _FIRST_PASSES = 4  # In these, and then seldom, the graph is searched for new weights.
 _SEARCH_EVERY = 1024
 _FULL_SHEET = courier.MOST_NUMBERS // 2  # So that one more pass fits.
-_MOST_PASSES = 64  # On a sheet. A job with no optimizer never ends a step.
 _MOST_OUTPUTS = 4
 _LAST_WAIT_S = 0.1
 
@@ -114,10 +113,18 @@ def _note_inputs(model: object, args: Sequence[object], kwargs: Mapping[str, obj
     global _has_inputs
     if not _has_inputs:  # The first wrapper of a pass gets the data.
         _has_inputs = True
+        steps.count_unseen_step()  # These belong to the next.
+        _make_room_for_a_pass()
         if _passes < _FIRST_PASSES:
             models.note(cast(Module, model))
         tick = tick_of(_reductions, _steps_since_reduction)
         inputs.note(_sheet, tick, inputs.named(args, kwargs), _users_line(sys._getframe()))
+
+
+def _make_room_for_a_pass() -> None:
+    """Until a step has ended, each pass is sent by itself: the job may update its weights without an optimizer."""
+    if len(_sheet.scalars) > _FULL_SHEET or (_passes_on_sheet and not steps.count):
+        _send(steps.count)
 
 
 def _users_line(frame: FrameType) -> StackFrame | None:
@@ -135,8 +142,10 @@ def _users_line(frame: FrameType) -> StackFrame | None:
 @_harmless
 def _begin_pass(frame: FrameType, given: Sequence[object]) -> None:
     global _site, _has_inputs, _passes, _passes_on_sheet, _reductions, _steps_since_reduction, _was_reduced
-    if _passes_on_sheet >= _MOST_PASSES or len(_sheet.scalars) > _FULL_SHEET:
-        _send(steps.count)
+    if not _has_inputs:
+        _make_room_for_a_pass()
+    if not steps.count:
+        _sheet.backward = _passes
     if _notes.is_reduced:
         _reductions, _steps_since_reduction = _reductions + 1, 0
     _was_reduced, _notes.is_reduced = _notes.is_reduced is not False, None

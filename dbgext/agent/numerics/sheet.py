@@ -34,6 +34,7 @@ class Sheet:
     weighings: list[Weighing] = field(default_factory=list)
     batch: tuple[int, slice] | None = None  # A tick, and the sums of its inputs.
     is_scaled: bool = False
+    backward: int | None = None  # Its one pass, until an optimizer has stepped.
     is_cut_short: bool = False  # By an exception.
 
     def probe(self, phase: Phase, tensor: str, site: StackFrame | None, scalar: Tensor) -> None:
@@ -47,7 +48,7 @@ class Sheet:
             _harmless_inputs.update(probe.tensor for probe in bad)
         if (first := next((probe for probe in bad if probe.tensor not in _harmless_inputs), None)) is None:
             return None
-        return {
+        flaw: Flaw = {
             "step": step,
             "phase": first.phase,
             "tensor": first.tensor,
@@ -55,6 +56,7 @@ class Sheet:
             "site": first.site,
             "is_scaled": self.is_scaled,
         }
+        return flaw if self.backward is None else {**flaw, "backward": self.backward}
 
     def check(self, step: int, numbers: list[float]) -> Check:
         losses = [numbers[probe.place] for probe in self.probes if probe.phase == "loss"]

@@ -48,19 +48,28 @@ def _describe(what: Flaw | Spoiled) -> str:
     return f"the weight {one_line(what.name, 120)} {how} was no longer finite"
 
 
+def _when(found: Nonfinite) -> str:
+    return f"{'backward pass' if found.is_step_a_pass else 'step'} {found.step:,}"
+
+
 def _explain_nonfinite(found: Nonfinite) -> Finding:
     ranks = sorted(found.first)
     what, site = found.first[ranks[0]], _site(found.first[ranks[0]])
     who = "on all ranks at once" if found.is_everywhere else f"on {name_ranks(ranks)}"
-    summary = f"in step {found.step:,}, {_describe(what)} {who}{f' ({locate(site)})' if site else ''}"
-    finding = Finding(summary, "nonfinite", step=found.step, next_step="%dist_history")
+    summary = f"in {_when(found)}, {_describe(what)} {who}{f' ({locate(site)})' if site else ''}"
+    finding = Finding(
+        summary, "nonfinite", step=None if found.is_step_a_pass else found.step, next_step="%dist_history"
+    )
     finding.where = [place(rank, at) for rank in ranks[:MOST_PLACES] if (at := _site(found.first[rank]))]
     finding.evidence = [quote(site)] if site and site.code else []
     if found.is_proven:
         finding.culprits = ranks
     elif not found.is_everywhere:
         finding.suspects = ranks
-        finding.evidence.append(f"{verb(ranks, 'it', 'some of them')} may have had it from another rank")
+        passed_on = f"{verb(ranks, 'it', 'some of them')} may have had it from another rank"
+        finding.evidence.append(
+            "the loss had already blown up, so it may be first by chance" if found.had_blown_up else passed_on
+        )
     finding.evidence += _how_it_spread(found)
     if found.held:
         finding.next_step = f"%dist_pdb --rank {found.held[0]}"
@@ -82,14 +91,14 @@ def _how_it_spread(found: Nonfinite) -> list[str]:
 
 
 def _remedy(found: Nonfinite, what: Flaw | Spoiled) -> str:
-    restart = f"Restart from a checkpoint before step {found.step:,}."
+    restart = f"Restart from a checkpoint before {_when(found)}."
     if found.held:
         return _REMEDIES["loss" if isinstance(what, Spoiled) else what["phase"]]
     if isinstance(what, Spoiled):
         cause = "Find the code that writes to it." if what.was_changed_outside else "Check the learning rate and eps."
         return f"{cause} {restart}"
-    if found.is_everywhere and what["phase"] != "input":
-        return f"No one rank is the cause: check the learning rate, clipping and the precision. {restart}"
+    if found.had_blown_up or (found.is_everywhere and what["phase"] != "input"):
+        return f"Check what all ranks share: the learning rate, clipping and the precision. {restart}"
     return f"{_REMEDIES[what['phase']]} {restart} {_HOLD}"
 
 

@@ -30,18 +30,21 @@ class Spoiled(NamedTuple):
 
 
 class _Onset(NamedTuple):
-    step: int
+    step: int  # Or the pass, in a job that has no optimizer.
     order: int
     rank: int
     what: Flaw | Spoiled
+    had_blown_up: bool = False
 
 
 @dataclass(frozen=True)
 class Nonfinite:
     step: int
+    is_step_a_pass: bool  # The job has no optimizer.
     first: dict[int, Flaw | Spoiled]  # By rank: those that went wrong before any other.
     is_proven: bool  # None of them can have it from another.
     is_everywhere: bool  # All ranks went wrong at once.
+    had_blown_up: bool  # Their losses, in the step before. The weights that all share can cause that.
     clean: list[int]  # Seen to be finite in that step.
     affected: list[int]
     spoiled: Spoiled | None  # The first weight that is known to be.
@@ -60,19 +63,36 @@ def find_nonfinite(histories: Histories, has_raised: bool = False) -> Nonfinite 
     since = min([*starts, first_spoiled.last_good_step + 1] if first_spoiled else starts)
     onsets = [_Onset(each.step, _OF_WEIGHTS, rank, each) for rank, each in spoiled.items()]
     for rank, numerics in checked.items():
-        flaws = (e["first"] for e in numerics["episodes"] if e is lasting.get(rank) or _may_have_led_to(e, since))
-        onsets += [_Onset(flaw["step"], _ORDER[flaw["phase"]], rank, flaw) for flaw in flaws]
+        episodes = (each for each in numerics["episodes"] if each is lasting.get(rank) or _may_have_led_to(each, since))
+        onsets += [_onset(rank, episode, histories.has_steps) for episode in episodes]
     step, order = min((onset.step, onset.order) for onset in onsets)
-    first = {onset.rank: onset.what for onset in onsets if (onset.step, onset.order) == (step, order)}
+    earliest = [onset for onset in onsets if (onset.step, onset.order) == (step, order)]
+    first = {onset.rank: onset.what for onset in earliest}
     flawed_then = {onset.rank for onset in onsets if onset.step == step and onset.order <= max(order, _OF_WEIGHTS - 1)}
     held = sorted(rank for rank, episode in lasting.items() if episode["is_held"])
-    clean = [rank for rank, each in checked.items() if each["checked_step"] >= step and rank not in flawed_then]
+    seen_then = [rank for rank, each in checked.items() if each["checked_step"] >= step or not histories.has_steps]
     is_everywhere = 1 < len(first) == len(checked)
-    others_are_seen = all(each["checked_step"] >= step for each in checked.values()) and len(checked) > 1
-    stands_out = order == 0 or others_are_seen or histories.world_size == 1 or first.keys() <= set(held)
-    is_proven = stands_out and not is_everywhere and _is_their_own(first, order, checked)
-    affected = sorted({onset.rank for onset in onsets})
-    return Nonfinite(step, first, is_proven, is_everywhere, clean, affected, first_spoiled, held)
+    had_blown_up = order != _ORDER["input"] and any(onset.had_blown_up for onset in earliest)
+    others_are_seen = len(seen_then) == len(checked) > 1 or histories.world_size == 1
+    stands_out = order == _ORDER["input"] or others_are_seen or first.keys() <= set(held)
+    return Nonfinite(
+        step=step,
+        is_step_a_pass=not histories.has_steps and step > 0,
+        first=first,
+        is_proven=stands_out and not is_everywhere and not had_blown_up and _is_their_own(first, order, checked),
+        is_everywhere=is_everywhere,
+        had_blown_up=had_blown_up,
+        clean=[rank for rank in seen_then if rank not in flawed_then],
+        affected=sorted({onset.rank for onset in onsets}),
+        spoiled=first_spoiled,
+        held=held,
+    )
+
+
+def _onset(rank: int, episode: Episode, has_steps: bool) -> _Onset:
+    flaw = episode["first"]
+    step = flaw["step"] if has_steps else flaw.get("backward", flaw["step"])
+    return _Onset(step, _ORDER[flaw["phase"]], rank, flaw, episode.get("had_blown_up", False))
 
 
 def _may_have_led_to(episode: Episode, since: int) -> bool:
@@ -97,7 +117,7 @@ def _first_spoiled(numerics: Numerics) -> Spoiled | None:
 def _spoiled(piece: PieceHistory) -> Spoiled | None:
     """One that was never finite may be a mask, or unused."""
     readings = piece["readings"]
-    good = [number for number, reading in enumerate(readings) if math.isfinite(float(reading[3]))]
+    good = [number for number, reading in enumerate(readings) if math.isfinite(float(reading[2]))]
     if not good or good[-1] == len(readings) - 1:
         return None
     _, step, _, _, has_changed = readings[good[-1] + 1]

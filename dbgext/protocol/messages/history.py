@@ -20,9 +20,7 @@ MemoryRow: TypeAlias = tuple[float, int, int, int | None, int]
 Reading: TypeAlias = tuple[int, int, Number, Number, bool]
 
 
-class Flaw(TypedDict):
-    """The first value of a step that was not finite."""
-
+class _Flaw(TypedDict):
     step: int
     phase: Phase
     tensor: str
@@ -31,14 +29,24 @@ class Flaw(TypedDict):
     is_scaled: bool  # A GradScaler was at work.
 
 
-class Episode(TypedDict):
-    """Steps in a row with a flaw."""
+class Flaw(_Flaw, total=False):
+    """The first value of a step that was not finite."""
 
+    backward: int  # Which pass it was, until an optimizer has stepped.
+
+
+class _Episode(TypedDict):
     first: Flaw
     last_step: int
     steps: int
     bad_losses: int
     is_held: bool  # For a console, by `--post-mortem`.
+
+
+class Episode(_Episode, total=False):
+    """Steps in a row with a flaw."""
+
+    had_blown_up: bool  # The loss before it was far above the first ones.
 
 
 class Piece(TypedDict):
