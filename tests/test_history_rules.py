@@ -155,9 +155,20 @@ def test_an_outlier_is_drawn_apart_from_the_band():
     assert "memory, rank 5" in [trace.name for trace in result.figure.data]
 
 
-def check(step, phase=None, total=None, norm=4.0, is_scaled=False, loss=1.0, replicas="0:3:1", tie="exact", batch=None):
+def check(
+    step,
+    phase=None,
+    total=None,
+    norm=4.0,
+    is_scaled=False,
+    value="nan",
+    loss=1.0,
+    replicas="0:3:1",
+    tie="exact",
+    batch=None,
+):
     piece = {"name": "<b>weight", "part": 0, "replicas": replicas, "tie": tie}
-    flaw = {"step": step, "phase": phase, "tensor": "x", "value": "nan", "site": None, "is_scaled": is_scaled}
+    flaw = {"step": step, "phase": phase, "tensor": "x", "value": value, "site": None, "is_scaled": is_scaled}
     reading = tick_of(step + 1, 1), step, float(step) / 1000 if total is None else total, norm, False
     return {
         "step": step,
@@ -196,6 +207,16 @@ def test_an_earlier_flaw_that_was_handled_is_not_the_origin():
 def test_ranks_that_go_wrong_together_are_blamed_only_if_they_are_replicas(first, culprits, suspects):
     ranks = checked_ranks(lambda rank, step: SPOILED if step > 100 - (rank in first) else {}, count=4)
     assert (judged(*ranks).culprits, judged(*ranks).suspects) == (culprits, suspects)
+
+
+@pytest.mark.parametrize(("phase", "value"), [("gradient", "nan"), ("loss", "inf")])
+def test_overflows_count_only_once_a_scaler_has_tried_every_scale(phase, value):
+    def overflowing_from(first):
+        flawed = {"phase": phase, "value": value, "is_scaled": True, "total": 1.0}
+        return checked_ranks(lambda rank, step: flawed if rank == 1 and step >= first else {"total": 1.0})
+
+    assert causes(*overflowing_from(270)) == []
+    assert judged(*overflowing_from(150)).culprits == [1]
 
 
 def test_the_first_rank_of_a_blow_up_is_only_a_suspect():

@@ -30,7 +30,8 @@ from dbgext.agent import (
     torch_profiler_api,
 )
 from dbgext.agent.link import Serve
-from dbgext.agent.numerics import checker
+from dbgext.agent.numerics import guard
+from dbgext.agent.numerics.hooks import checker
 from dbgext.protocol import channel, handlers
 from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.handlers import Asked, Handler, Reply
@@ -65,7 +66,7 @@ def _beat(_params: Params) -> Beat:
         "cuda": has_cuda,
         "innermost": innermost,
         "still": stillness.seconds() if has_cuda else None,
-        "numerics": checker.is_checking(),
+        "numerics": guard.is_on,
     }
 
 
@@ -81,8 +82,7 @@ def tell_steps() -> None:
 
 
 def tell_last_steps() -> None:
-    if checker.is_checking():
-        checker.send_last_step()
+    checker.send_last_step()
     tell_steps()
 
 

@@ -23,7 +23,7 @@ from dbgext.agent import (
     torch_api,
     torch_names,
 )
-from dbgext.agent.numerics import checker
+from dbgext.agent.numerics import hooks as numerics
 from dbgext.agent.patching import Arguments
 
 
@@ -49,7 +49,7 @@ def watch_distributed() -> None:
 def watch_steps() -> None:
     steps.watch()
     if settings.checks_numerics():
-        checker.watch()
+        numerics.watch()
 
 
 @functools.cache

@@ -17,7 +17,13 @@ def ticks_passed(tick: int) -> int:
     return sum(divmod(tick, 1 << _STEP_BITS))
 
 
-def name_value(value: Number) -> str:
+def is_of_the_forward_pass(flaw: Flaw) -> bool:
+    """Then no smaller scale would help. A loss of 16 bits can overflow by being scaled."""
+    may_be_overflow = flaw["is_scaled"] and flaw["phase"] == "loss" and flaw["value"] != "nan"
+    return flaw["phase"] in ("input", "output", "loss") and not may_be_overflow
+
+
+def _name_value(value: Number) -> str:
     return "NaN" if value == "nan" else "infinite"
 
 
@@ -27,4 +33,4 @@ def describe_flaw(flaw: Flaw) -> str:
     subject = {"input": f"the model's input {tensor}", "gradient": f"the gradient of {tensor}"}.get(
         flaw["phase"], tensor
     )
-    return f"{subject} was {name_value(flaw['value'])}"
+    return f"{subject} was {_name_value(flaw['value'])}"

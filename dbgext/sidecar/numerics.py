@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dbgext.protocol.messages.history import Check, Episode, Flaw, Numerics, Piece, PieceHistory, Reading
-from dbgext.protocol.numerics import ticks_passed
+from dbgext.protocol.numerics import is_of_the_forward_pass, ticks_passed
 from dbgext.sidecar.thinning import Thinning
 
 _KEPT_EPISODES = 16
@@ -57,7 +57,7 @@ class NumericsLog:
         if not self._episodes or flaw["step"] > self._episodes[-1]["last_step"] + 1:
             self._episodes.append({"first": flaw, "last_step": 0, "steps": 0, "bad_losses": 0, "is_held": False})
             self._episodes[-1]["had_blown_up"] = self._last_loss > _BLOWN_UP * max(self._first_losses, default=0.0) > 0
-        episode, is_forward = self._episodes[-1], flaw["phase"] not in ("gradient", "received")
+        episode, is_forward = self._episodes[-1], is_of_the_forward_pass(flaw)
         if is_forward and flaw["is_scaled"] and not episode["bad_losses"] and episode["steps"] < _KEPT_EPISODES:
             episode["first"] = flaw  # The overflows before it were the scaler's.
         episode["last_step"] = flaw["step"]

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import nn
 
 from dbgext.agent import backward, steps
-from dbgext.agent.numerics import checker
+from dbgext.agent.numerics import guard
 
 STEP_S, PAIRS = 0.1, 150
 MODELS = {
@@ -73,9 +73,9 @@ def time_numerics(kind, passes):
     times = {True: [], False: []}
     for number in range(2 * PAIRS):
         is_on = number % 4 in (0, 3)
-        checker._has_failed = not is_on
+        guard.is_on = is_on
         times[is_on].append(seconds(lambda: step(rows)))
-    assert checker.is_checking()
+    assert guard.is_on
     ratios = [on / off for on, off in zip(times[True], times[False], strict=True)]
     weights = [weight.numel() for weight in model.parameters()]
     low, _, high = statistics.quantiles(ratios)

@@ -33,6 +33,7 @@ class Sheet:
     probes: list[Probe] = field(default_factory=list)  # In the order of their making.
     weighings: list[Weighing] = field(default_factory=list)
     batch: tuple[int, slice] | None = None  # A tick, and the sums of its inputs.
+    passes: int = 0
     is_scaled: bool = False
     backward: int | None = None  # Its one pass, until an optimizer has stepped.
     is_cut_short: bool = False  # By an exception.
