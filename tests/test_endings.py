@@ -209,7 +209,9 @@ def test_a_rank_that_could_not_be_asked_has_the_collectives_of_torchs_own_dump()
     assert "torch's own dumps are in /run/registry/jobs/job0/dumps-" in str(job.diagnose())
 
 
-@pytest.mark.parametrize("damage", [b"", b"not gzip", gzip.compress(b"[]"), gzip.compress(b'{"version": 1}')[:-4]])
+@pytest.mark.parametrize(
+    "damage", [b"", b"not gzip", gzip.compress(b"[]", mtime=0), gzip.compress(b'{"version": 1}', mtime=0)[:-4]]
+)
 def test_a_damaged_box_is_a_row_and_the_rest_still_counts(damage, registry):
     notes, boxes = load("ended/one_rank_raises")
     job = lay_out(notes, boxes)
