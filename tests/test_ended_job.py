@@ -9,7 +9,7 @@ from tests.harness import wait_for
 from tests.test_run import start_sleeper
 
 NOTICE = "The job old has ended, and new is live. Switch with `%dist_connect new`"
-ARGUMENTS = {"eval": "1", "call": "ping", "pdb": "-c where", "save": "old.zip"}
+ARGUMENTS = {"eval": "1", "compare": "1", "call": "ping", "pdb": "-c where", "save": "old.zip"}
 
 
 def test_each_magic_names_both_jobs_and_how_to_switch(jobs, shell, monkeypatch):

@@ -159,6 +159,7 @@ def test_the_dashboard(jobs, lab, page):
         expect(board.get_by_role("tabpanel")).to_contain_text(says)
 
     page.keyboard.press("ArrowLeft")
+    page.keyboard.press("ArrowLeft")
     page.keyboard.press("Enter")
     button(board, re.compile("^rank 1, .* #7")).click()
     expect(detail).to_contain_text("this rank: all_reduce")
@@ -313,7 +314,7 @@ def test_hostile_text_stays_text(jobs, lab, hostile_job, page):
         assert not re.search("[\x1b\x07\u202e]", text)
     job.diagnose(output=jobs.folder / "report.md")
     command(page, "markdownviewer:open", path="report.md")
-    expect(page.locator(".jp-MarkdownViewer pre")).to_have_count(6)
+    expect(page.locator(".jp-MarkdownViewer pre")).to_have_count(7)
     expect(page.locator(".jp-MarkdownViewer :is(img, a[href$='//x'])")).to_have_count(0)
     for verb in ("diagnose", "heatmap"):
         getattr(job, verb)(output=jobs.folder / f"{verb}.html")

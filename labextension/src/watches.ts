@@ -25,8 +25,9 @@ export function followWatches(views: Views, notices: Notices): void {
   const heard = new WeakMap<RemoteView, number>();
 
   function catchUp(view: RemoteView, events: Numbered[]): void {
-    const isHung = view.state.job_state === "hung";
-    const standing = isHung ? events.filter((event) => event.kind === "hung").at(-1) : undefined;
+    const state = view.state.job_state;
+    const isWrong = state === "hung" || state === "diverged";
+    const standing = isWrong ? events.filter((event) => event.kind === state).at(-1) : undefined;
     const missed = events
       .filter((event) => event.number > (view.state.told as number) && event !== standing && event.kind in MISSED)
       .slice(-MOST_MISSED)
