@@ -7,7 +7,6 @@ the step is counted when the next backward begins.
 """
 
 import contextlib
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -52,7 +51,7 @@ _allocator_due = 0.0
 def watch() -> None:
     if not torch_names.STEPS.is_on_or_warn():
         return
-    is_traced = sys.modules["torch"].compiler.is_dynamo_compiling
+    is_traced = torch_names.IS_TRACED.get()
 
     def before_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
         if is_traced():  # The compiler may give up on the rest of the call.
@@ -67,10 +66,7 @@ def watch() -> None:
             notes.is_due, notes.compiled = True, optimizer
         elif notes.is_stepping:  # Otherwise it is the outer one of two nested calls.
             notes.is_stepping = notes.is_due = False
-            try:
-                _end_step(optimizer)
-            except Exception as error:
-                warn_once(repr(error))
+            _guarded(_end_step, optimizer)
 
     def in_scaler(scaler: object, method: object = "", *_args: object, **_kwargs: object) -> None:
         notes.scaler = scaler

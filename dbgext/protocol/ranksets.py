@@ -96,6 +96,11 @@ def bounds_of(packed: str) -> tuple[int, int] | None:
     return (min(ends), max(ends)) if ends else None
 
 
+def has_several(packed: str) -> bool:
+    bounds = bounds_of(packed)
+    return bounds is not None and bounds[0] < bounds[1]
+
+
 def member_at(packed: str, index: int) -> int | None:
     for first, count, stride in _runs(packed):
         if 0 <= index < count:

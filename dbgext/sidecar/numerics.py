@@ -8,6 +8,7 @@ from typing import Literal
 
 from dbgext.protocol.messages.history import Check, Episode, Flaw, Numerics, Piece, PieceHistory, Reading
 from dbgext.protocol.numerics import is_of_the_forward_pass, ticks_passed
+from dbgext.protocol.ranksets import has_several
 from dbgext.sidecar.thinning import Thinning
 
 _KEPT_EPISODES = 16
@@ -119,11 +120,9 @@ class NumericsLog:
         digests = {
             ranks: hashlib.blake2b(repr(each).encode(), digest_size=6).hexdigest() for ranks, each in sums.items()
         }
-        return facts + [f"weights {horizon}/{ranks} {digest}" for ranks, digest in digests.items() if _is_group(ranks)]
-
-
-def _is_group(packed: str) -> bool:
-    return bool(packed) and ("," in packed or packed.split(":")[1] != "1")
+        return facts + [
+            f"weights {horizon}/{ranks} {digest}" for ranks, digest in digests.items() if has_several(ranks)
+        ]
 
 
 def _scrambled_tick(reading: Reading) -> int:

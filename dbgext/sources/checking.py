@@ -27,7 +27,7 @@ from dbgext.protocol.replies import Answer, Body
 from dbgext.protocol.secret import load_secret
 
 MAX_RANKS = 1 << 20
-_MOST_LAUNCHES = 1 << 53  # Counts beyond do not fit a frame's column.
+_MOST_COUNT = 1 << 53  # Counts beyond do not fit a frame's column.
 _MOST_SECONDS = 4e9  # Times beyond do not fit a frame's column.
 
 
@@ -177,7 +177,7 @@ def _check_devices(body: DevicesReply) -> None:
     for communicator in body.get("communicators", []):
         _check_indices([member[0] for member in communicator["members"]], communicator["size"])
         counts = [communicator["others_launched"], *(member[3] for member in communicator["members"])]
-        _check_indices([count or 0 for count in counts], _MOST_LAUNCHES)
+        _check_indices([count or 0 for count in counts], _MOST_COUNT)
 
 
 def _check_counters(body: CountersReply) -> None:
@@ -191,7 +191,7 @@ def _check_history(body: HistoryReply) -> None:
     check_seconds([*(time for row in steps for time in row[1:3]), *(row[0] for row in memory)])
     sizes = [body["host_room"], body["device_size"], *(size for row in memory for size in row[1:])]
     _check_indices(
-        [size or 0 for row in steps for size in (row[0], *row[3:5])] + [size or 0 for size in sizes], _MOST_LAUNCHES
+        [size or 0 for row in steps for size in (row[0], *row[3:5])] + [size or 0 for size in sizes], _MOST_COUNT
     )
     _require(all(one[0] < other[0] for one, other in pairwise(steps)), "the steps are out of order")
     if numerics:

@@ -65,7 +65,7 @@ def _spread(weights: list[Tensor]) -> list[Tensor]:
 
 
 def _hook(name: str, is_early: bool, note: Callable[[str, Tensor], None]) -> Callable[[Tensor], None]:
-    is_traced = sys.modules["torch"].compiler.is_dynamo_compiling
+    is_traced = names.IS_TRACED.get()
 
     def hook(gradient: Tensor) -> None:
         if not is_traced() and (is_early or reads_all):

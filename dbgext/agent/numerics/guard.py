@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import ParamSpec, TypeVar
 
 from dbgext.agent import captures, rank
+from dbgext.agent import torch_names as names
 from dbgext.agent.notices import warn_once
-from dbgext.agent.numerics import sums
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -23,7 +24,8 @@ def harmless(work: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
         if not is_on or rank.current is None or captures.is_under_way():
             return None
         try:
-            with sums.Aside():
+            no_function_modes, no_dispatch_modes = _mode_guards()
+            with no_function_modes(), no_dispatch_modes():
                 return work(*args, **kwargs)
         except Exception as error:
             is_on = False
@@ -31,3 +33,9 @@ def harmless(work: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
             return None
 
     return guarded
+
+
+@functools.cache
+def _mode_guards() -> list[Callable[[], AbstractContextManager[object]]]:
+    """Our operators stay out of the job's modes, which count, trace or redirect them."""
+    return [names.NO_TORCH_FUNCTION.get(), names.NO_TORCH_DISPATCH.get()]

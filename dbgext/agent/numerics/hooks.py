@@ -32,8 +32,7 @@ def watch() -> None:
 
 def _watch_forward_passes() -> None:
     """Through the wrappers' own methods. A hook on a module would be pickled, copied and scripted along with it."""
-    torch = sys.modules["torch"]
-    is_traced, is_training = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
+    is_traced, is_training = names.IS_TRACED.get(), sys.modules["torch"].is_grad_enabled
 
     def before_ddp(wrapper: Module, /, *args: object, **kwargs: object) -> None:
         if is_training():

@@ -3,8 +3,6 @@
 import functools
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from types import TracebackType
 from typing import cast
 
 from dbgext.agent import torch_names as names
@@ -12,24 +10,6 @@ from dbgext.agent.torch_types import Tensor
 
 # Elements that one reading may take. A device reads a hundred times as fast.
 _MOST_ON_HOST, _MOST_ON_DEVICE = 1 << 18, 1 << 26
-
-
-@functools.cache
-def _guards() -> list[Callable[[], AbstractContextManager[object]]]:
-    return [names.NO_TORCH_FUNCTION.get(), names.NO_TORCH_DISPATCH.get()]
-
-
-class Aside:
-    """Our operators stay out of the job's modes, which count, trace or redirect them."""
-
-    def __enter__(self) -> None:
-        self._guards = [guard() for guard in _guards()]
-        for guard in self._guards:
-            guard.__enter__()
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        while self._guards:
-            self._guards.pop().__exit__(None, None, None)
 
 
 def budget(data: Tensor) -> int:

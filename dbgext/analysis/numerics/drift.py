@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dbgext.protocol.messages.history import Numerics, PieceHistory, Reading, Tie
-from dbgext.protocol.ranksets import bounds_of
+from dbgext.protocol.ranksets import has_several
 from dbgext.tables.history import Histories
 
 # A difference counts from this share of the weight's norm. Even equal weights may be summed in another order.
@@ -64,8 +64,7 @@ def find_partings(histories: Histories) -> list[Parting]:
 
 
 def _is_declared(piece: PieceHistory) -> bool:
-    bounds = bounds_of(piece["replicas"])
-    return bounds is not None and bounds[0] < bounds[1]
+    return has_several(piece["replicas"])
 
 
 def _by_tick(piece: PieceHistory) -> dict[int, Reading]:
