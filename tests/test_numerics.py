@@ -107,7 +107,7 @@ def test_on_a_gpu_the_host_never_waits_and_a_hung_device_is_not_read(jobs):
     before = list(delivered)
     torch.cuda.synchronize()
     courier.collect()
-    print("delivered", before, delivered)
+    sys.stdout.write(f"delivered {before} {delivered}\\n")  # In one piece, since the ranks share a log.
 
     stop = torch.zeros(1).cuda()
     for step in range(10**6):
@@ -120,7 +120,7 @@ def test_on_a_gpu_the_host_never_waits_and_a_hung_device_is_not_read(jobs):
     torch.cuda._sleep(10**13)
     for _ in range(8):
         train()
-    print("AHEAD at step", step + 1)
+    sys.stdout.write(f"AHEAD at step {step + 1}\\n")
     torch.cuda.synchronize()
     """
     running = jobs.start(source, options=["--numerics"], env={"EMULATOR_SLEEPS": "1"} | OPTIMIZERS, emulated=True)
