@@ -25,6 +25,7 @@ DBGEXT = [sys.executable, "-m", "dbgext"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
 EMULATOR_VENV = ROOT / ".venv-nccl"
 EMULATE = [ROOT / "emulator/emulate", EMULATOR_VENV]
+ONE_GPU = bool(os.environ.get("ONE_GPU"))  # Jobs that would be emulated share the machine's real GPU instead.
 JOB_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONUNBUFFERED": "1"}
 PREAMBLE = "import os, sys, time\nimport torch\nimport torch.distributed as dist\n"
 
@@ -132,6 +133,9 @@ class Jobs:
         """`script` is a path, or source that follows the usual imports. `emulated` gives it GPUs."""
         if isinstance(script, str):
             script = self.write(PREAMBLE + textwrap.dedent(script), f"train{len(self._started) or ''}.py")
+        if emulated and ONE_GPU:
+            emulated, torchrun = False, True
+            env = {"PYTHON_EXEC": str(TESTS / "one_gpu"), "NCCL_RAS_ADDR": f"127.0.0.1:{self.port()}"} | (env or {})
         python = "python" if emulated else sys.executable
         launcher = [python, *TORCHRUN[1:], "--nproc-per-node"] if torchrun else [python, TESTS / "fork_launcher.py"]
         name = name or f"job{len(self._started)}"
