@@ -23,13 +23,15 @@ from dbgext.frontends.options import (
     TraceOption,
     check_expression,
     keyword_arguments,
+    megabytes,
     seconds,
 )
 from dbgext.frontends.registering import verb
-from dbgext.gathering import comparing, devices, diagnosis, history, plan, plugins, readings, saving, windows
+from dbgext.gathering import comparing, devices, diagnosis, fetching, history, plan, plugins, readings, saving, windows
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
-from dbgext.gathering.console import Console, who_am_i
+from dbgext.gathering.console import Console
+from dbgext.gathering.console_opening import is_all, who_am_i
 from dbgext.gathering.file_diagnosis import FileDiagnosis
 from dbgext.gathering.monitor import Monitor
 from dbgext.gathering.successors import succession_of
@@ -37,7 +39,7 @@ from dbgext.gathering.traces import record
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.handlers import Query, Reply
-from dbgext.protocol.limits import checked_duration, checked_rate
+from dbgext.protocol.limits import FETCH_LIMIT_MB, checked_duration, checked_rate
 from dbgext.protocol.ranksets import Ranks, parse_ranks, select_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import one_line
@@ -46,6 +48,7 @@ from dbgext.results.cluster import Reachability, StoreContents, settings_result
 from dbgext.results.collectives import Collectives, raw_result
 from dbgext.results.comparison import Comparison
 from dbgext.results.events import Events
+from dbgext.results.fetched import Fetched
 from dbgext.results.file_verdict import FileVerdict
 from dbgext.results.heatmap import Heatmap
 from dbgext.results.history import History
@@ -282,9 +285,17 @@ class Job:
         *,
         frame: FrameOption = None,
         device_values: Annotated[bool, Option("read tensors on devices, which blocks on a hung stream")] = False,
+        fetch: Annotated[bool, Option("bring the values here, tensors as numpy arrays")] = False,
+        limit: Annotated[float, Option("for --fetch, of all ranks together (default: 256)", "MB", megabytes)] = (
+            FETCH_LIMIT_MB
+        ),
     ) -> Table:
         """Evaluate an expression on every rank, and group equal values."""
         check_expression(expression)
+        if fetch:
+            self._require_live("eval --fetch")
+            most = megabytes(limit) * 1e6
+            return Fetched(fetching.fetch(self._asker(timeout), expression, frame, _optional_ranks(ranks), most))
         query = handlers.EVAL(
             {"expression": expression, "frame": frame, "device_values": device_values, "user": who_am_i()}
         )
@@ -349,20 +360,20 @@ class Job:
             ),
         ] = None,
         take_over: Annotated[bool, Option("take the console from whoever has it")] = False,
+        ranks: Annotated[Ranks | None, Option("debug these ranks as one, like 0-3,7 or all", "RANKS")] = None,
     ) -> object:
-        """Open pdb on one rank: a widget in a notebook, and stdin and stdout elsewhere."""
+        """Open pdb on one rank, or on several as one: a widget in a notebook, and stdin and stdout elsewhere."""
+        chosen = _rank_or_ranks(rank, ranks)
+        open_console = partial(self.console, timeout=timeout, take_over=take_over)
         if command is not None:
-            with self.console(rank, timeout, take_over=take_over) as console:
-                return Transcript(
-                    rank, terminal_console.run_script(console, [command] if isinstance(command, str) else command)
-                )
+            with open_console(chosen) as console:
+                commands = [command] if isinstance(command, str) else command
+                return Transcript(console.ranks, terminal_console.run_script(console, commands))
         if in_kernel():
             from dbgext.frontends.notebook_console import NotebookConsole
 
-            return NotebookConsole(
-                self.name, lambda rank: self.console(rank, timeout, take_over=take_over), rank
-            ).widget
-        terminal_console.interact(self.console(rank, timeout, take_over=take_over))
+            return NotebookConsole(self.name, open_console, chosen).widget
+        terminal_console.interact(open_console(chosen))
         return None
 
     @verb
@@ -417,9 +428,11 @@ class Job:
         """A verdict that is kept current: diagnose after a stall of `patience` seconds, and every `routine` seconds."""
         return Monitor(self._asker(timeout), lambda limit: self.diagnose(None, limit), patience, routine)
 
-    def console(self, rank: int, timeout: float | None = None, *, take_over: bool = False) -> Console:
-        """A pdb console for programs: `with job.console(2) as pdb: pdb.run("p loss")`."""
-        return Console(self._source, parse_ranks(rank)[0], self._timeout(timeout), take_over)
+    def console(
+        self, rank: Ranks = 0, timeout: float | None = None, *, take_over: bool = False, ranks: Ranks | None = None
+    ) -> Console:
+        """A pdb console for programs, on one rank or several: `with job.console("0-3") as pdb: pdb.run("p loss")`."""
+        return Console(self._source, _rank_or_ranks(rank, ranks), self._timeout(timeout), take_over)
 
     def notice_of_end(self) -> str:
         """If this job has ended and another is live, their names and how to switch. Otherwise it is empty."""
@@ -476,3 +489,10 @@ class Job:
 
 def _optional_ranks(ranks: Ranks | None) -> list[int] | None:
     return None if ranks is None else parse_ranks(ranks)
+
+
+def _rank_or_ranks(rank: Ranks, ranks: Ranks | None) -> Ranks:
+    if ranks is not None and rank != 0:
+        raise DbgextError("Both --rank and --ranks are given. Drop one of them.")
+    chosen = rank if ranks is None else ranks
+    return chosen if is_all(chosen) else parse_ranks(chosen)

@@ -206,6 +206,10 @@ def forget_groups() -> None:
     _device_counts.clear()
 
 
+def host_transfer_counts() -> dict[tuple[str, str, int | None], int]:
+    return _counts.copy()
+
+
 def transfer_count() -> int:
     return _transfer_count
 

@@ -2,12 +2,14 @@
 
 A stopped main thread runs commands itself, so they see its grad mode and device. Otherwise each command gets a thread
 that can be given up.
+
+A rank of a group may block on a peer that the same console has stopped. So it is also inspected whenever it blocks
+while it runs, and then runs on when the call returns.
 """
 
 import contextlib
-import ctypes
 import math
-import signal
+import os
 import sys
 import threading
 import time
@@ -15,24 +17,33 @@ from collections import deque
 from collections.abc import Iterator
 from types import FrameType
 
-from dbgext.agent import frames, mainthread, output, patching, rank, values
+from dbgext.agent import awaited, frames, groups, interrupts, mainthread, output, rank, settings, stillness, values
 from dbgext.agent.debugger import Debugger
-from dbgext.agent.pdb_commands import CommandInterrupted, Commands
+from dbgext.agent.pdb_commands import CommandInterrupted
 from dbgext.agent.threads import start_thread
 from dbgext.agent.transcript import Transcript
 from dbgext.protocol.consoles import LEASE_S, Mode
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.messages.code import CompleteReply, ConsoleState, ConsoleView
+from dbgext.protocol.messages.code import Awaited, CompleteReply, ConsoleState, ConsoleView
+from dbgext.protocol.messages.walking import Order, Whereabouts
 
 _STOP_WAIT_S = 1.5  # For a blocked call to return, before it is inspected instead.
 _PEER_WAIT_S = 1.0  # For the operations that began before the hold to end.
 _ABANDON_S = 1.0
 _TICK_S = 0.02
-_INTERRUPT = signal.SIGURG  # Ignored by default, so one that comes late does no harm.
+_WATCH_S = 0.1
+_BLOCKED_S = 0.3  # In a group: without a line of Python.
+_HANDOVER_S = 0.2
+_BLOCKED = (
+    "The rank is blocked in a call, so it is inspected where it is. "
+    "Breakpoints and steps take effect when the call returns.\n"
+)
+_ON_ANOTHER_THREAD = "The rank trains on a thread that is not its main one, which can be inspected but not stopped.\n"
+_CONTINUES = ("c", "cont", "continue")
 
 
 class Console:
-    def __init__(self, console_id: str, user: str) -> None:
+    def __init__(self, console_id: str, user: str, is_in_group: bool) -> None:
         self.id, self.user, self.opened = console_id, user, time.monotonic()
         self.mode = Mode.BREAKING
         self.peers_are_safe = False
@@ -52,18 +63,82 @@ class Console:
         self._lease_ends = time.monotonic() + LEASE_S
         self._version = 0
         self._view: ConsoleView = {}
+        self._is_in_group = is_in_group
+        self._walk = self._debugger.walk
+        self._last_order = 0
+        self._runs_on = False  # When the call returns in which it is inspected.
+        self._moved_at = time.monotonic()
+        self._awaits: Awaited = {}
+
+    @property
+    def pauses_the_rank(self) -> bool:
+        return self.mode == Mode.STOPPED or self._walk.holds_the_rank_up
 
     def start(self, break_in: bool) -> None:
         # Only the main thread can be broken into.
         self._needs_main_thread = break_in and frames.training_thread_id() == frames.main_thread_id()
+        if self._is_in_group and self._needs_main_thread:
+            with self._changed:
+                self._begin_walk()  # The client brings the ranks to one line before they stop.
         start_thread(self._keep)
+
+    def take_over(self, is_in_group: bool) -> None:
+        with self._changed:
+            self._is_in_group, self._last_order = is_in_group, 0
+            if self._walk.is_on or self._runs_on:
+                self.break_in()
 
     def submit(self, number: int, line: str) -> None:
         with self._changed:
-            if number > self._accepted:  # A command that is sent again runs once.
-                self._accepted = number
+            if number <= self._accepted:  # A command that is sent again runs once.
+                return
+            self._accepted = number
+            if not self._is_in_group or self.mode != Mode.RUNNING:
                 self._inbox.append(line)
-                self._notify()
+            elif line.strip() not in _CONTINUES:  # At its next stop, it would be out of step with the others.
+                self._transcript.begin_command()
+                self._write("*** Not run, since the rank is running. An interrupt stops it.\n")
+            self._notify()
+            if self._is_in_group and self.mode == Mode.INSPECTING:
+                # A step must be in place before the peers get theirs, which end this rank's call.
+                self._changed.wait_for(lambda: not self._inbox and not self._runner, _HANDOVER_S)
+
+    def follow(self, order: Order | None, wait: float) -> Whereabouts:
+        """Carry out an order of a walk, and tell where the rank then is."""
+        main = frames.main_thread_id()
+        with self._changed:
+            is_elsewhere = self._stopped_thread != main if self.mode == Mode.STOPPED else not self._trains_on_main()
+            if is_elsewhere or frames.crashed_stacks:
+                return {**self._walk.report(0), "standing": "held"}
+            if order and order["number"] > self._last_order and self.mode != Mode.CLOSED:
+                self._last_order = order["number"]
+                self._obey(order)
+        found = self._walk.explain(order["depth"]) if order and order["do"] == "explain" else self._walk.report(wait)
+        return {**found, "version": self._version}
+
+    def _trains_on_main(self) -> bool:
+        return self._walk.is_on or frames.training_thread_id() == frames.main_thread_id()
+
+    def _obey(self, order: Order) -> None:
+        if order["do"] == "begin":
+            return self._begin_walk()
+        leaves_a_stop = order["do"] == "go" and self._walk.standing == "halted"
+        self._moved_at = time.monotonic() if order["do"] == "go" else self._moved_at
+        self._walk.obey(order)
+        return self._run_for_the_walk() if leaves_a_stop else None
+
+    def _begin_walk(self) -> None:
+        self._walk.begin(frames.thread_stack(frames.main_thread_id()), self.mode == Mode.STOPPED)
+        if self.mode != Mode.STOPPED:
+            self._needs_main_thread = True
+            self._run_for_the_walk()
+
+    def _run_for_the_walk(self) -> None:
+        self._debugger.set_continue()
+        self._debugger.cancel_break_in()
+        self._transcript.begin_command()
+        self.mode, self._runs_on, self._moved_at = Mode.RUNNING, False, time.monotonic()
+        self._notify()
 
     def poll(self, cursor: int, version: int, wait: float) -> ConsoleState:
         with self._changed:
@@ -79,6 +154,7 @@ class Console:
                 "ready": is_idle and self.mode in (Mode.STOPPED, Mode.INSPECTING),
                 "expects_stop": bool(self._debugger.breaks) or not self._debugger.is_continuing,
                 "view": self._view if is_idle and self._version != version else None,
+                "group_stops": self._debugger.group_stops,
             }
 
     def complete(self, text: str) -> CompleteReply:
@@ -92,23 +168,34 @@ class Console:
                 self._write(f"*** Dropped: {self._inbox.popleft()}\n")
             if self._runner:
                 self._interrupted_at = self._interrupted_at or time.monotonic()
-            elif self.mode == Mode.RUNNING:
-                self.mode, self._needs_main_thread = Mode.BREAKING, True
-                self._breaking_since = time.monotonic()
+            else:
+                self.break_in()
             self._notify()
+
+    def break_in(self) -> None:
+        with self._changed:
+            if self.mode != Mode.RUNNING and not self._runs_on:
+                return None
+            if self._walk.standing == "at_gate":
+                return self._walk.obey({"do": "halt"})
+            self._walk.end()
+            self._needs_main_thread, self._runs_on = True, False
+            if self.mode == Mode.RUNNING:
+                self.mode, self._breaking_since = Mode.BREAKING, time.monotonic()
+            return self._notify()
 
     def close(self, why: str = "") -> None:
         with self._changed:
             if self.mode != Mode.CLOSED:
                 self._write(why and why + "\n")
-                self.mode = Mode.CLOSED
+                self.mode, self._runs_on = Mode.CLOSED, False
                 self._debugger.end()
                 mainthread.cancel(self._on_main_thread)
                 self.interrupt()
 
-    def stop_here(self, stack: frames.Stack, why: str) -> None:
+    def stop_here(self, stack: frames.Stack, own_rank: int, clause: str) -> None:
         """Stop the calling thread, which has come to a breakpoint() or has raised."""
-        self._write(why + "\n")
+        self._write(f"It {clause}.\n" if self._is_in_group else f"Rank {own_rank} {clause}.\n")
         # Breakpoints that are already set must not fire in the console's own commands.
         tracer = sys.gettrace()
         sys.settrace(None)
@@ -147,9 +234,24 @@ class Console:
                     self._runner = start_thread(self._inspect)
                 elif self._inbox and self.mode in (Mode.STOPPED, Mode.INSPECTING) and not self._runs_inline():
                     self._runner = start_thread(self._run_next)
-                self._changed.wait(_TICK_S if self._needs_main_thread or self._runner else 0.25)
+                elif self._is_in_group:
+                    self._notice_blocking(now)
+                self._changed.wait(_TICK_S if self._needs_main_thread or self._runner else _WATCH_S)
             self._view = {}
             self._debugger.release()
+
+    def _notice_blocking(self, now: float) -> None:
+        is_on_its_way = self.mode in (Mode.RUNNING, Mode.BREAKING)
+        if not is_on_its_way and not self._runs_on:
+            return
+        still_for = min(stillness.seconds() or 0.0, now - self._moved_at)
+        is_blocked = still_for > _BLOCKED_S and self._walk.standing not in ("at_gate", "halted")
+        if is_blocked and is_on_its_way:
+            self._runner = start_thread(self._inspect)
+        elif self._runs_on and not is_blocked:
+            self.mode, self._runs_on = Mode.RUNNING, False
+            self._debugger.forget_frames()
+            self._notify()
 
     def _runs_inline(self) -> bool:
         return self.mode == Mode.STOPPED and self._stopped_thread == frames.main_thread_id()
@@ -157,7 +259,7 @@ class Console:
     def _on_main_thread(self, frame: FrameType | None) -> None:
         if self.mode in (Mode.CLOSED, Mode.STOPPED) or not self._needs_main_thread:
             return
-        if self.mode == Mode.RUNNING:
+        if self.mode == Mode.RUNNING or self._runs_on:
             self._needs_main_thread = False
             self._debugger.follow(frame)
             return
@@ -173,29 +275,37 @@ class Console:
             self._debugger.live_thread_id, main = frames.main_thread_id(), frames.training_thread_id()
             stack = frames.thread_stack(main)
             self._debugger.is_stopped = False
-            self._write(
-                "The rank is blocked in a call, so it is inspected where it is. "
-                "Breakpoints and steps take effect when the call returns.\n"
-                if main == frames.main_thread_id()
-                else "The rank trains on a thread that is not its main one, which can be inspected but not stopped.\n"
-            )
-            self._debugger.look_at(stack, main, frames.own_index(stack))
+            self._awaits = awaited.describe(stack) if self._is_in_group else {}
+            if main != frames.main_thread_id():
+                self._write(_ON_ANOTHER_THREAD)
+            elif not self._is_in_group:
+                self._write(_BLOCKED)
+            # The client of a group tells of a wait, once it matters.
+            self._debugger.look_at(stack, main, frames.own_index(stack), is_silent=self._is_in_group)
+            with self._changed:
+                if self.mode in (Mode.BREAKING, Mode.RUNNING):
+                    self.mode, self._runs_on = Mode.INSPECTING, self.mode == Mode.RUNNING
         with self._changed:
-            if self.mode == Mode.BREAKING:
-                self.mode = Mode.INSPECTING if self._view else Mode.CLOSED
-                self._notify()
+            if self.mode == Mode.BREAKING and not self._view:
+                self.mode = Mode.CLOSED
+            elif self.mode == Mode.BREAKING:
+                self.mode = Mode.INSPECTING
+            self._moved_at = self._moved_at if self.mode == Mode.INSPECTING else time.monotonic()
+            self._notify()
 
     def _serve_stop(self, stack: frames.Stack, index: int = -1) -> None:
         """Hold the calling thread until a command moves it on."""
-        with self._one_stop, self._interruptible():
+        with self._one_stop, interrupts.interruptible():
             try:
                 with self._changed:
                     self._changed.wait_for(lambda: self._runner is None or self.mode == Mode.CLOSED)
                     if self.mode == Mode.CLOSED:
                         return
-                    if self.mode == Mode.INSPECTING:
+                    if self.mode == Mode.INSPECTING and not self._is_in_group:
                         self._write("The call has returned, and the rank is stopped.\n")
-                    self.mode, self._needs_main_thread = Mode.STOPPED, False
+                    if self._walk.standing != "halted":
+                        self._walk.end()
+                    self.mode, self._needs_main_thread, self._runs_on = Mode.STOPPED, False, False
                     self._runner = self._stopped_thread = threading.get_ident()
                 rank.tell_pause("console")
                 with self._command():
@@ -222,6 +332,8 @@ class Console:
                 line = self._inbox.popleft() if self._inbox else "pass"
             if self._debugger.run_line(line):
                 self._move_on()
+            elif self._runs_on:
+                self._needs_main_thread = True  # To be traced, if it has a breakpoint now.
 
     def _move_on(self) -> None:
         with self._changed:
@@ -231,8 +343,9 @@ class Console:
             elif self.mode != Mode.CLOSED:
                 self._needs_main_thread = self.mode == Mode.INSPECTING
                 self._inbox.extendleft(reversed(self._debugger.cmdqueue))  # What follows `;;`.
-                self.mode = Mode.RUNNING
+                self.mode, self._runs_on, self._moved_at = Mode.RUNNING, False, time.monotonic()
                 self._debugger.cancel_break_in()
+                self._walk.end()
 
     @contextlib.contextmanager
     def _command(self) -> Iterator[None]:
@@ -242,7 +355,7 @@ class Console:
             with output.capture(self._write):
                 yield
                 if self.mode not in (Mode.RUNNING, Mode.CLOSED):
-                    view = self._debugger.view()
+                    view = self._debugger.view() | self._view_for_group()
         except CommandInterrupted:
             self._write("*** Interrupted.\n")
         except Exception as error:
@@ -255,31 +368,21 @@ class Console:
                     self._view = view or self._view
                     self._notify()
 
-    @contextlib.contextmanager
-    def _interruptible(self) -> Iterator[None]:
-        """Only a signal with a Python handler ends a sleep or a wait for a lock."""
-        if threading.get_ident() != frames.main_thread_id() or signal.getsignal(_INTERRUPT) is None:
-            yield
-            return
-        patching.hide_from_compiler(_raise_if_in_command.__code__)
-        earlier = signal.signal(_INTERRUPT, _raise_if_in_command)
-        try:
-            yield
-        finally:
-            signal.signal(_INTERRUPT, earlier)
-
-    def _raise_in(self, runner: int) -> None:
-        if runner == frames.main_thread_id():
-            signal.pthread_kill(frames.main_thread_id(), _INTERRUPT)
-        elif runner != self._stopped_thread and _is_in_command(frames.top_frame(runner)):
-            ident = ctypes.c_ulong(runner)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(CommandInterrupted))
+    def _view_for_group(self) -> ConsoleView:
+        if not self._is_in_group:
+            return {}
+        return {
+            "issued": groups.collective_counts(),
+            "awaits": {} if self.mode == Mode.STOPPED else self._awaits,
+            "local_rank": settings.local_rank(os.environ),
+        }
 
     def _follow_up_interrupt(self, runner: int, now: float) -> None:
         if self._interrupted_at is None:
             return
         if now < self._interrupted_at + _ABANDON_S:
-            self._raise_in(runner)  # Again: the last try may have met it outside the command's own code.
+            if runner == frames.main_thread_id() or runner != self._stopped_thread:
+                interrupts.raise_in(runner)  # Again: the last try may have met it outside the command's own code.
         elif runner in (frames.main_thread_id(), self._stopped_thread):
             self._write("*** The command is in a native call, and ends when that returns.\n")
             self._interrupted_at = math.inf
@@ -288,18 +391,3 @@ class Console:
             self._abandoned.add(runner)
             self._runner = self._interrupted_at = None
             self._notify()
-
-
-def _is_in_command(frame: FrameType | None) -> bool:
-    """Whether a thread is inside a command, and not in the console's bookkeeping, where a lock may be half taken."""
-    for each in frames.outwards_from(frame):
-        if each.f_code is Console._write.__code__:
-            return False
-        if each.f_code is Commands.run_line.__code__:
-            return True
-    return False
-
-
-def _raise_if_in_command(_number: int, frame: FrameType | None) -> None:
-    if _is_in_command(frame):
-        raise CommandInterrupted

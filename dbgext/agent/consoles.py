@@ -13,11 +13,13 @@ from dbgext.protocol.messages.code import (
     CompleteReply,
     ConsoleParams,
     ConsoleState,
+    InterruptParams,
     OpenParams,
     PollParams,
     SendParams,
 )
 from dbgext.protocol.messages.common import Empty, Params
+from dbgext.protocol.messages.walking import WalkParams, Whereabouts
 from dbgext.protocol.text import duration, one_line
 
 opened = threading.Condition()
@@ -31,6 +33,7 @@ def current() -> Console | None:
 
 def open_console(params: OpenParams) -> Empty:
     global _console
+    is_in_group = params.get("is_in_group", False)
     with opened:
         if (other := current()) and other.id != params["console"]:
             if not params.get("take_over"):
@@ -39,8 +42,9 @@ def open_console(params: OpenParams) -> Empty:
                     f"Close that one or add --take-over. One whose client is gone closes within {LEASE_S:g} s"
                 )
             other.id, other.user = params["console"], one_line(params["user"])  # A stopped rank stays stopped.
+            other.take_over(is_in_group)
         if not other:
-            _console = Console(params["console"], one_line(params["user"]))
+            _console = Console(params["console"], one_line(params["user"]), is_in_group)
             _console.peers_are_safe = params["peers_are_safe"]
             _console.start(break_in=not waiting_threads)
             opened.notify_all()
@@ -67,9 +71,14 @@ def complete(params: CompleteParams) -> CompleteReply:
     return _find(params).complete(params["text"])
 
 
-def interrupt(params: ConsoleParams) -> Empty:
-    _find(params).interrupt()
+def interrupt(params: InterruptParams) -> Empty:
+    console = _find(params)
+    (console.break_in if params.get("only_stops") else console.interrupt)()
     return {}
+
+
+def walk(params: WalkParams) -> Whereabouts:
+    return _find(params).follow(params["orders"].get(str(params["rank"])), min(params["wait"], 1.0))
 
 
 def close(params: ConsoleParams) -> Empty:

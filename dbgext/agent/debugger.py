@@ -10,6 +10,7 @@ from typing import Any
 
 from dbgext.agent import frames, patching
 from dbgext.agent.pdb_commands import Commands
+from dbgext.agent.walk import Walk
 from dbgext.protocol.places import Owner, owner_of
 
 # A break-in prefers the user's code, but a loop inside a library may never come back to it.
@@ -20,6 +21,7 @@ class Debugger(Commands):
     def __init__(self, write: Callable[[str], object], on_stop: Callable[[frames.Stack], None]) -> None:
         super().__init__(write)
         self._on_stop = on_stop
+        self.walk = Walk()
         self._ended = False
         self._seeking_since: float | None = None
         self._earlier_tracers: dict[int, Any] = {}  # By thread: the job's own, to be put back.
@@ -48,6 +50,7 @@ class Debugger(Commands):
     def end(self) -> None:
         """From any thread. A traced thread lets go at its next event."""
         self._ended = True
+        self.walk.end()
         self.clear_all_breaks()
         bdb.Breakpoint.clearBreakpoints()  # type: ignore[attr-defined,unused-ignore]  # The next console counts from 1.
 
@@ -67,7 +70,12 @@ class Debugger(Commands):
         owner = owner_of(frame.f_code.co_filename)
         if not self._is_idle() and not (owner >= Owner.RUNTIME and _is_ours(frame)):
             if self._seeking_since is None:
-                result = super().trace_dispatch(frame, event, arg)
+                is_walked = self.walk.is_on and self.walk.passes_through(frame)
+                if is_walked and event == "line" and self.walk.arrive(frame):
+                    self.interaction(frame, None)
+                else:
+                    result = super().trace_dispatch(frame, event, arg)
+                result = self.trace_dispatch if is_walked else result
             else:
                 result = self.trace_dispatch
                 if event == "line" and self._is_good_stop(frame, owner, time.monotonic() - self._seeking_since):
@@ -85,7 +93,8 @@ class Debugger(Commands):
         return sought_for > _SEEK_USER_S * (1 if owner == Owner.PACKAGE else 3) and not is_delicate
 
     def _is_idle(self) -> bool:
-        return self._ended or (self._seeking_since is None and self.is_continuing and not self.breaks)
+        has_no_stop_ahead = self._seeking_since is None and self.is_continuing and not self.breaks
+        return self._ended or (has_no_stop_ahead and not self.walk.is_on)
 
     def _let_go(self, frame: FrameType) -> None:
         if sys.gettrace() != self.trace_dispatch:

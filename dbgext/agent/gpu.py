@@ -62,7 +62,7 @@ def _devices_in_use() -> list[int]:
 
 def _own_device(in_use: list[int]) -> int | None:
     """None where that would be a guess, which could blame a rank for another's GPU."""
-    local_rank = settings.number(os.environ, "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+    local_rank = settings.local_rank(os.environ)
     if local_rank in in_use:
         return local_rank
     if len(in_use) > 1:  # Many jobs leave a stray context on the first device.

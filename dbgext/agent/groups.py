@@ -93,6 +93,18 @@ def issued_count() -> int:
     return counts + len(_created) + calls.transfer_count()
 
 
+def collective_counts() -> dict[str, int]:
+    """By group. All its members come to the same count, which sends and receives would spoil."""
+    return {
+        name: sum(torch_api.issued_counts(group).values()) - host_transfers_in(name)
+        for name, group in torch_api.groups().items()
+    }
+
+
+def host_transfers_in(group: str) -> int:
+    return sum(count for (name, _, _), count in calls.host_transfer_counts().items() if name == group)
+
+
 def describe() -> AgentAccount:
     for name, group in torch_api.groups().items():
         with contextlib.suppress(KeyError):  # Destroyed meanwhile.

@@ -13,6 +13,7 @@ from dbgext.agent import (
     consoles,
     custom,
     evaluate,
+    fetch,
     frames,
     gpu,
     groups,
@@ -48,6 +49,7 @@ _FAREWELL_ENTRIES = 4
 def _beat(_params: Params) -> Beat:
     """Twice a second, and all that an idle agent does: keep it to microseconds."""
     tell_steps()
+    fetch.drop_abandoned()
     place, innermost, is_importing = None, None, False
     if stack := frames.stack_of(frames.top_frame(frames.training_thread_id())):
         place, innermost = frames.place_of(*stack[frames.own_index(stack)]), frames.place_of(*stack[-1])
@@ -152,6 +154,10 @@ _HANDLERS = dict(
         _plain(handlers.TIME_SPENT, time_spent.watch),
         _plain(handlers.COUNTERS, _counters),
         _plain(handlers.EVAL, evaluate.evaluate),
+        _plain(handlers.FETCH_OFFER, fetch.offer),
+        _plain(handlers.FETCH_COPY, fetch.copy),
+        _with_bytes(handlers.FETCH_PART, fetch.part),
+        _plain(handlers.FETCH_DROP, fetch.drop),
         _plain(handlers.PACE, lambda _: steps.pace()),
         _plain(handlers.COMPARE, compare.compare),
         _plain(handlers.PDB_OPEN, consoles.open_console),
@@ -159,6 +165,7 @@ _HANDLERS = dict(
         _plain(channel.POLL_CONSOLE, consoles.poll),
         _plain(handlers.PDB_COMPLETE, consoles.complete),
         _plain(handlers.PDB_INTERRUPT, consoles.interrupt),
+        _plain(handlers.PDB_WALK, consoles.walk),
         _plain(handlers.PDB_CLOSE, consoles.close),
         _plain(channel.PEERS_ARE_SAFE, consoles.mark_peers_safe),
     ]

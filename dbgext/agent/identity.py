@@ -66,7 +66,7 @@ class Identity:
         )
 
     def sidecar_options(self) -> SidecarOptions:
-        local_rank = self._number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+        local_rank = settings.local_rank(self.environ)
         return {
             "folder": str(state_folder()),
             "bind": settings.get(settings.BIND),

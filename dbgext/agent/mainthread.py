@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -15,17 +16,19 @@ Action = Callable[[FrameType | None], None]
 _lock = threading.Lock()
 _actions: list[Action] = []
 _queued = False
+_queued_at = 0.0
 _callback: Any = None  # Kept for ever: CPython cannot take a pending call back.
 
 
 def call_soon(action: Action) -> None:
     """Call `action(interrupted frame)` once. On a blocked rank that may be much later, so it must check its welcome."""
-    global _callback, _queued
+    global _callback, _queued, _queued_at
     with _lock:
         if action not in _actions:
             _actions.append(action)
         if not _queued:  # CPython's queue is short, and shared with the job.
             _callback = _callback or ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_run_actions)
+            _queued_at = time.monotonic()
             _queued = ctypes.pythonapi.Py_AddPendingCall(_callback, None) == 0
 
 
@@ -33,6 +36,11 @@ def call_native_soon(function: object, argument: int) -> bool:
     """Queue a C function that returns 0. Not while an action may run: see `_run_actions`."""
     with _lock:
         return not _queued and ctypes.pythonapi.Py_AddPendingCall(function, ctypes.c_void_p(argument)) == 0
+
+
+def queued_for() -> float:
+    """For how long an action has waited for the main thread."""
+    return time.monotonic() - _queued_at if _queued else 0.0
 
 
 def cancel(action: Action) -> None:

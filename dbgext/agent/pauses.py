@@ -13,7 +13,6 @@ from typing import Any
 from dbgext.agent import consoles, frames, last_words, patching, rank, settings, threads, torch_names, values
 from dbgext.agent.notices import notice, warn_once
 from dbgext.protocol import channel
-from dbgext.protocol.consoles import Mode
 from dbgext.protocol.messages.looks import PauseReason
 from dbgext.protocol.places import Owner, owner_of, short_place
 from dbgext.protocol.text import duration, one_line
@@ -27,7 +26,7 @@ before_report: list[Callable[[], None]] = []  # Of an exception. The launcher ma
 
 def reason() -> PauseReason | None:
     console = consoles.current()
-    in_console: PauseReason | None = "console" if console and console.mode == Mode.STOPPED else None
+    in_console: PauseReason | None = "console" if console and console.pauses_the_rank else None
     return next(iter(_reasons.copy().values()), in_console)
 
 
@@ -156,18 +155,19 @@ def _pause_for_console(stack: frames.Stack, why: PauseReason, what: str, seconds
     assert rank.current
     process, ident = rank.current.process, threading.get_ident()
     frame, line = stack[frames.own_index(stack)]
-    text = f"{process.rank} " + what.replace("{place}", short_place(frame.f_code.co_filename, line), 1)
+    clause = what.replace("{place}", short_place(frame.f_code.co_filename, line), 1)
     _reasons[ident] = why
     try:
         rank.current.link.tell(channel.PAUSED.encode({}))
         with consoles.opened:
             if not consoles.current():
                 limit = f" It goes on in {duration(seconds)}." if why == "breakpoint" else ""
-                notice(f"rank {text}.{limit} Connect with: dbgext pdb --job {process.job} --rank {process.rank}")
+                command = f"dbgext pdb --job {process.job} --rank {process.rank}"
+                notice(f"rank {process.rank} {clause}.{limit} Connect with: {command}")
             consoles.waiting_threads.add(ident)
             console = consoles.opened.wait_for(consoles.current, seconds)
         if console:
-            console.stop_here(stack, f"Rank {text}.")
+            console.stop_here(stack, process.rank, clause)
         return console is not None
     finally:
         consoles.waiting_threads.discard(ident)

@@ -1,6 +1,7 @@
 """pdb's commands, made safe for a job: none reads its stdin, swaps its stdout, restarts it or raises into it."""
 
 import ast
+import bdb
 import builtins
 import linecache
 import os
@@ -10,7 +11,7 @@ import re
 import sys
 from collections.abc import Callable
 from types import FrameType, SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from dbgext.agent import evaluate, frames, tensors, values, variables
 from dbgext.protocol.errors import DbgextError
@@ -43,12 +44,17 @@ class Commands(pdb.Pdb):
         self.live_thread_id = 0  # The one that steps.
         self.is_stopped = False
         self.is_continuing = self.wants_to_quit = False
+        self.group_stops = 0
+        self._group_breaks: set[int] = set()
         self._displays: dict[FrameType, dict[str, str]] = {}
 
-    def look_at(self, stack: frames.Stack, thread_id: int, index: int) -> None:
+    def look_at(self, stack: frames.Stack, thread_id: int, index: int, is_silent: bool = False) -> None:
         self.stack, self.thread_id = stack, thread_id
         if thread_id == self.live_thread_id:
             self.botframe = stack[0][0]
+        if is_silent:
+            self.curindex, self.curframe, self.lineno = index, stack[index][0], None
+            return
         self._select_frame(index)
         displays = self._displays.get(self.curframe, {})
         for expression, old in displays.items():
@@ -91,11 +97,14 @@ class Commands(pdb.Pdb):
             self.is_continuing = self.is_continuing if moves_on else was_continuing
         return moves_on
 
+    def forget_frames(self) -> None:
+        self.forget()
+        self.curframe_locals = {}
+
     def release(self) -> None:
         """Drop all frames, and with them the job's tensors."""
-        self.forget()
+        self.forget_frames()
         self._displays.clear()
-        self.curframe_locals = {}
         self.botframe = self.stopframe = self.returnframe = None
 
     def view(self) -> ConsoleView:
@@ -211,6 +220,22 @@ class Commands(pdb.Pdb):
         elif self._displays.get(self.curframe, {}).pop(arg, None) is None:
             self.error(f"not displaying {arg}")
 
+    def do_break(self, arg: str, temporary: Literal[0, 1] | bool = 0) -> None:
+        """b(reak) [--group] [([file:]line | function) [, condition]]: set a breakpoint, or list them.
+
+        It stops the rank that hits it. With --group, that stops all ranks of the console.
+        """
+        place, number = arg.removeprefix("--group").strip(), bdb.Breakpoint.next
+        super().do_break(place, temporary)
+        if arg.startswith("--group") and bdb.Breakpoint.next > number:
+            self._group_breaks.add(number)
+            self.message("It stops all ranks of the console.")
+
+    def break_here(self, frame: FrameType) -> bool:
+        is_hit = super().break_here(frame)
+        self.group_stops += is_hit and vars(self).get("currentbp") in self._group_breaks
+        return is_hit
+
     def do_clear(self, arg: str) -> None:
         """cl(ear) [file:line | number ...]: clear these breakpoints, or all."""
         file, _, line = arg.rpartition(":")
@@ -248,7 +273,7 @@ class Commands(pdb.Pdb):
         """Not available in a live job."""
         self.error("That command is not available in a live job. Statements and blocks run as they are typed.")
 
-    do_a, do_cl, do_threads = do_args, do_clear, do_thread
+    do_a, do_b, do_cl, do_threads = do_args, do_break, do_clear, do_thread
     do_q = do_exit = do_EOF = do_quit  # noqa: N815
     do_run = do_restart = do_debug = do_interact = do_commands = _refuse
 

@@ -49,6 +49,10 @@ def number(environ: Mapping[str, str], *variables: str) -> int | None:
     return next((int(value) for value in values if value.isdecimal()), None)
 
 
+def local_rank(environ: Mapping[str, str]) -> int | None:
+    return number(environ, "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+
+
 def rank_from(environ: Mapping[str, str]) -> tuple[int, int] | None:
     """The rank and the world size, both from the same launcher. The size is 0 if it gives none."""
     for rank_variable, size_variable in zip(_RANK_VARIABLES, _SIZE_VARIABLES, strict=True):

@@ -37,4 +37,4 @@ def seconds() -> float | None:
         if _asked is not None and libc.sem_trywait(ctypes.c_void_p(address)) != 0:
             return time.monotonic() - _asked
         _asked = time.monotonic() if mainthread.call_native_soon(libc.sem_post, address) else None
-        return 0.0
+        return mainthread.queued_for()

@@ -49,19 +49,20 @@ def plain_data(tensor: object, most: int) -> Any | None:
     data = local_data(tensor)
     if data is None or data.is_complex() or data.numel() > most or span(data) > max(most, _LEAST_SPAN):
         return None
-    size = data.untyped_storage().nbytes()
-    if not size or not has_storage(data):
-        return None
-    return _copy(data, span(data), size) if data.is_cpu else data
+    if data.is_cpu:
+        return copy_on_host(data)
+    return data if has_storage(data) else None
 
 
-def _copy(tensor: Any, span: int, storage_size: int) -> Any | None:
+def copy_on_host(tensor: Tensor) -> Tensor | None:
     """Operators let go of the GIL, and FSDP could free the storage under them. None if it has done so meanwhile."""
-    if not has_gil():
+    storage = tensor.untyped_storage()
+    storage_size = storage.nbytes()
+    if not has_gil() or not storage_size or not has_storage(tensor):
         return None
     move = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(("memmove", ctypes.pythonapi))
-    storage, copy = tensor.untyped_storage(), sys.modules["torch"].empty(span, dtype=tensor.dtype, device="cpu")
-    address, length = storage.data_ptr(), span * tensor.element_size()
+    copy: Tensor = sys.modules["torch"].empty(span(tensor), dtype=tensor.dtype, device="cpu")
+    address, length = storage.data_ptr(), span(tensor) * tensor.element_size()
     start = address + tensor.storage_offset() * tensor.element_size()
     for at in range(0, length, _CHUNK_BYTES):
         chunk = functools.partial(move, copy.data_ptr() + at, start + at, min(_CHUNK_BYTES, length - at))

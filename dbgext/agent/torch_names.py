@@ -181,4 +181,7 @@ GET_HANDLER = COUNTERS.needs(*_bound("_get_handler"))
 REQUEST = COUNTERS.needs(*_bound("_Request"))
 RESPONSE = COUNTERS.needs(*_bound("_Response"))
 
+READBACK = Feature("fetching from a GPU")
+STORAGE_AT = READBACK.needs("torch", "_C._construct_storage_from_data_pointer")
+
 LOCAL_SHARD = "_local_tensor"  # Of a DTensor. Without it, `eval` shows only the shape.

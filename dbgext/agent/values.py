@@ -11,6 +11,7 @@ import types
 from typing import Any, TypedDict
 
 from dbgext.agent import tensors
+from dbgext.agent.torch_types import Tensor
 
 MAX_TEXT = 20_000
 _MAX_ITEMS = 1000
@@ -38,9 +39,12 @@ def describe_error(error: BaseException) -> str:
     return cut("".join(traceback.format_exception_only(error)).strip(), 2000)
 
 
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def summarise_tensor(tensor: Any, read_device: bool = False, most: int = _MAX_SCANNED_ELEMENTS) -> TensorSummary:
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    summary: TensorSummary = {"shape": list(tensor.shape), "dtype": dtype, "device": str(tensor.device)}
+    summary: TensorSummary = {"shape": list(tensor.shape), "dtype": dtype_name(tensor), "device": str(tensor.device)}
     # Reading from a device waits for its stream, which in a hung job is for ever.
     data = tensors.plain_data(tensor, most) if read_device or tensor.device.type == "cpu" else None
     if data is not None:
@@ -99,7 +103,7 @@ def _glance(value: Any, depth: int) -> str:
         return repr(value)
     if tensors.is_tensor(value):
         summary = summarise_tensor(value, most=_MAX_LISTED_ELEMENTS)
-        listed = re.sub(r"\d+\.\d{7,}", _rounded, f"{summary['values']}, ") if "values" in summary else ""
+        listed = with_short_numbers(f"{summary['values']}, ") if "values" in summary else ""
         return f"tensor({listed}shape={summary['shape']}, {summary['dtype']}, {summary['device']})"
     if kind.__module__ in ("torch", "numpy") and kind.__name__ in ("Size", "device", "dtype"):
         return repr(value)
@@ -115,6 +119,10 @@ def _glance(value: Any, depth: int) -> str:
     return f"<{kind.__name__}>"
 
 
+def with_short_numbers(text: str) -> str:
+    return re.sub(r"\d+\.\d{7,}", _rounded, text)
+
+
 def _rounded(number: re.Match[str]) -> str:
     return f"{float(number[0]):.5f}"
 
@@ -124,12 +132,15 @@ def _fields(value: Any) -> dict[str, Any]:
     return dict(itertools.islice(getattr(value, "__dict__", {}).items(), 20)) if is_record else {}
 
 
+def is_definition(value: object) -> bool:
+    return issubclass(type(value), (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type))
+
+
 def glance_at_variables(variables: dict[str, Any]) -> dict[str, str]:
     """The variables worth showing: a module's frame also holds its imports and definitions."""
-    definitions = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
     shown = (
         (name, value)
         for name, value in variables.items()
-        if name == "__return__" or not (str(name).startswith("__") or issubclass(type(value), definitions))
+        if name == "__return__" or not (str(name).startswith("__") or is_definition(value))
     )
     return {str(name): glance(value) for name, value in itertools.islice(shown, 100)}

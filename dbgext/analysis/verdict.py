@@ -9,7 +9,7 @@ from dbgext.analysis.explain import outside
 from dbgext.analysis.explain.activity import activity
 from dbgext.analysis.explain.arrows import arrows
 from dbgext.analysis.explain.devices import device_evidence, odd_devices
-from dbgext.analysis.explain.findings import MOST_PLACES, Finding, where
+from dbgext.analysis.explain.findings import MOST_PLACES, Finding, pdb_step, where
 from dbgext.analysis.explain.health import not_stuck
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.explain.network import network_findings
@@ -20,6 +20,7 @@ from dbgext.analysis.hangs.pace import FIRST_COLLECTIVES, FLOOR_S, Standstill
 from dbgext.analysis.speed.causes import TimeSpent
 from dbgext.analysis.speed.stragglers import Straggler
 from dbgext.protocol.collector import without_collector
+from dbgext.protocol.limits import MAX_CONSOLE_RANKS
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration, one_line
 from dbgext.tables.devices import Devices
@@ -200,7 +201,7 @@ class _Judge:
 
     def _paused(self, ranks: list[int]) -> Judgement:
         clause = f"{name_ranks(ranks)} {activity(self.look, ranks)}"
-        finding = Finding(clause, next_step=f"%dist_pdb --rank {ranks[0]}")
+        finding = Finding(clause, next_step=pdb_step(ranks[:MAX_CONSOLE_RANKS]))
         faults = [each.fault for each in self.standstills if each.fault.cause == "paused"]
         outlook = explain.outlook(self.graph, faults) if faults else ""
         drawn = arrows(self.graph, set(), set(ranks))

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Annotated, Generic, TypeVar
 
 from dbgext.frontends.options import Option
+from dbgext.frontends.terminal_console import run_script
 from dbgext.frontends.verbs import Verbs
 from dbgext.launching import demo
 from dbgext.protocol.errors import DbgextError
+from dbgext.results.values import Transcript
 
 Connected = TypeVar("Connected", bound=Verbs)
 _SCENARIO = Option("the fault to show", choices=tuple(demo.SCENARIOS), is_positional=True)
@@ -30,14 +32,18 @@ class Demo(Generic[Connected]):
         demo.stop()
         if stop:
             return None
-        return self._connect(demo.start(scenario, lambda name: self._connect(name).diagnose().cause))
+        return self._connect(demo.start(scenario, self._find_cause))
+
+    def _find_cause(self, name: str) -> str | None:
+        verdict = self._connect(name).diagnose()
+        return "breakpoint" if len(verdict.judgement.at_breakpoint) == demo.RANKS else verdict.cause
 
     def tour(self, scenario: str, keep: bool) -> None:
         """Start it, show what dbgext finds, and end it."""
         job = self.start(scenario)
         assert job
         try:
-            show_findings(job)
+            (_show_divergence if scenario == "branch" else show_findings)(job)
             if keep:
                 with contextlib.suppress(KeyboardInterrupt):
                     print(
@@ -48,6 +54,12 @@ class Demo(Generic[Connected]):
                 print("\nThe demo ends now. With --keep it stays, for you to try the verbs on.")
         finally:
             demo.stop()
+
+
+def _show_divergence(job: Verbs) -> None:
+    print("\n$ dbgext pdb --ranks all")
+    with job.console("all") as console:
+        print(Transcript(console.ranks, run_script(console, ["diverge", "diverge"])), flush=True)
 
 
 def show_findings(job: Verbs) -> None:

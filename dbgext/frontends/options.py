@@ -32,6 +32,15 @@ def seconds(value: str | float) -> float:
     raise DbgextError(f"{value!r} is no time span. Give a number of seconds above 0.")
 
 
+def megabytes(value: str | float) -> float:
+    try:
+        if 0 < float(value) < 1e7:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise DbgextError(f"{value!r} is no size. Give a number of MB above 0.")
+
+
 def check_expression(expression: str) -> None:
     try:
         compile(expression.strip(), "<expression>", "eval")

@@ -10,12 +10,10 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
-from dbgext.gathering.console import Console
+from dbgext.gathering.console import QUITS, Console
 from dbgext.protocol.consoles import Mode
 
-PROMPT = "(Pdb) "
 LAST_STOP_WAIT_S = 5.0  # For a stop that only the end of the input follows.
-_QUITS = ("q", "quit", "exit")
 _BLOCK_STARTS = ("if ", "for ", "while ", "with ", "def ", "class ", "try:", "@")
 
 
@@ -68,10 +66,12 @@ def _at_terminal(console: Console) -> None:
             console.on_change = lambda: print(console.read(), end="")
             with patch_stdout():
                 session.bottom_toolbar = (lambda: console.warning) if console.warning else None
-                text = session.prompt(PROMPT, refresh_interval=1, in_thread=True)
+                text = session.prompt(console.prompt, refresh_interval=1, in_thread=True)
                 while _is_unfinished(text):
                     text += "\n" + session.prompt("...   ", in_thread=True).rstrip()
         except KeyboardInterrupt:
+            if console.has_running_ranks:  # The prompt of a group does not wait for all.
+                console.interrupt()
             continue
         except EOFError:
             return
@@ -88,7 +88,7 @@ def _from_pipe(console: Console) -> None:
         if console.warning and not warned:
             print(console.warning)
             warned = True
-        print(PROMPT, end="", flush=True)
+        print(console.prompt, end="", flush=True)
         block = list(_read_block(lines, console))
         print("\n...   ".join(block), flush=True)
         if not block or console.mode == Mode.CLOSED:
@@ -101,9 +101,9 @@ def _patience(console: Console, lines: "_Lines") -> Callable[[], bool]:
     began = time.monotonic()
 
     def gives_up() -> bool:
-        if console.mode != Mode.RUNNING or not lines.has_next(0):
+        if console.mode != Mode.RUNNING or console.is_walking or not lines.has_next(0):
             return False
-        is_leaving = (upcoming := lines.peek()) is None or upcoming.strip() in _QUITS
+        is_leaving = (upcoming := lines.peek()) is None or upcoming.strip() in QUITS
         return is_leaving and (not console.expects_stop or time.monotonic() - began > LAST_STOP_WAIT_S)
 
     return gives_up

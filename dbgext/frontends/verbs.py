@@ -5,6 +5,7 @@ from typing import Protocol
 
 from dbgext.gathering.console import Console
 from dbgext.gathering.watcher import Watched
+from dbgext.protocol.ranksets import Ranks
 from dbgext.results.base import Result, Table
 from dbgext.results.verdict import Verdict
 from dbgext.sources.discovery import Target
@@ -23,7 +24,7 @@ class Verbs(Watched, Protocol):
     def profile(self, ranks: Sequence[int] | None, timeout: float | None) -> Result: ...
     def notice_of_end(self) -> str: ...
     def notice_of_choice(self) -> str: ...
-    def console(self, rank: int, timeout: float | None = None) -> Console: ...
+    def console(self, rank: Ranks, timeout: float | None = None) -> Console: ...
 
 
 class Jobs(Protocol):

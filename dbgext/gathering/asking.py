@@ -14,7 +14,7 @@ from dbgext.sources.base import Source
 from dbgext.sources.files import snapshot_in
 from dbgext.views.progress_bar import showing_progress
 
-_FAILURES_ARE_ROWS = (handlers.EVAL.name, handlers.CALL.name)
+_FAILURES_ARE_ROWS = (handlers.EVAL.name, handlers.FETCH_OFFER.name, handlers.CALL.name)
 _PING_TIMEOUT_S = 1.0
 
 

@@ -3,7 +3,7 @@
 import math
 
 from dbgext.gathering.asking import Asker
-from dbgext.gathering.console import who_am_i
+from dbgext.gathering.console_opening import who_am_i
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.limits import MAX_MEASURED_RANKS, MAX_PAUSE_S

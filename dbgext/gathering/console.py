@@ -1,65 +1,137 @@
-"""A console on one rank. A thread polls it, which keeps its lease alive even while the kernel is busy."""
+"""A pdb console on one rank or on several: one prompt, and one transcript in which equal output stands once."""
 
 import atexit
 import contextlib
-import getpass
-import os
-import socket
+import re
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
+from dbgext.gathering.console_opening import choose_ranks, is_all, open_on
+from dbgext.gathering.console_waits import Waits
+from dbgext.gathering.rank_console import Connection, RankConsole
+from dbgext.gathering.walking import Guide
 from dbgext.protocol import handlers
-from dbgext.protocol.consoles import LEASE_S, Mode
-from dbgext.protocol.errors import DbgextError, Interruption
-from dbgext.protocol.failures import Code, RankError, failure_of
-from dbgext.protocol.handlers import Query, Reply
-from dbgext.protocol.messages.code import ConsoleView, PollReply
-from dbgext.protocol.ranksets import name_ranks
-from dbgext.protocol.text import duration, printable
+from dbgext.protocol.consoles import Mode
+from dbgext.protocol.errors import DbgextError
+from dbgext.protocol.messages.code import ConsoleView
+from dbgext.protocol.ranksets import Ranks, format_ranks, name_ranks, parse_ranks, select_ranks
+from dbgext.protocol.text import printable
 from dbgext.sources.base import Source
+from dbgext.views import console_panes, console_text
 
-_FINAL = (Code.EXITED, Code.CONSOLE_CLOSED)
-_CODE_BY_STATE = {"gil_held": Code.GIL_HELD, "running": Code.CONSOLE_CLOSED, "paused": Code.CONSOLE_CLOSED}
+QUITS = ("q", "quit", "exit")
+_FOCUS = re.compile(r"focus(?:\s+(\w[^=]*))?")
+_TICK_S = 0.1
+_HELD_BACK_S = 1.0  # Output waits this long for that of the other ranks.
+_MODES = (Mode.STOPPED, Mode.INSPECTING, Mode.BREAKING, Mode.RUNNING)  # A group has the first that a rank in focus has.
 
 
-def who_am_i() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = "someone"
-    return f"{user}@{socket.gethostname()}"
+def is_focus_command(line: str) -> bool:
+    return bool(_FOCUS.fullmatch(line.strip()))
 
 
 class Console:
-    """`run` sends a pdb command and returns its output. Closing it, or losing it, resumes the rank."""
+    """`run` sends a pdb command and returns its output. Closing it, or losing it, resumes the ranks."""
 
-    def __init__(self, source: Source, rank: int, timeout: float, take_over: bool = False) -> None:
-        self.rank, self.world_size = rank, 0
-        self.mode, self.ready, self.expects_stop = Mode.BREAKING, False, False
-        self.view: ConsoleView = {}
-        self.warning = ""
+    def __init__(self, source: Source, ranks: Ranks, timeout: float, take_over: bool = False) -> None:
+        chosen = choose_ranks(source, ranks)
+        self.is_group = len(chosen) > 1
         self.on_change: Callable[[], None] = lambda: None
-        self._source, self._timeout = source, timeout
-        self._id = os.urandom(8).hex()
-        self._changed = threading.Condition()
-        self._unread = ""
-        self._sent = self._cursor = 0
-        self.polled = time.monotonic()  # When the rank last answered a poll.
-        try:
-            self._ask(handlers.PDB_OPEN({"console": self._id, "user": who_am_i(), "take_over": take_over}))
-            self._version = -1
-            self._poll(wait=0)
-        except DbgextError as error:
-            raise DbgextError(f"No console on rank {rank}: {error}.".replace("..", ".")) from None
+        self._connection = Connection(source, chosen, timeout)
+        self._changed = self._connection.changed
+        states, self._unread = open_on(self._connection, chosen, take_over)
+        self.ranks, self.rank, self.world_size = sorted(states), min(states), self._connection.world_size
+        self._members = [RankConsole(self._connection, rank, self._note_change) for rank in self.ranks]
+        self._focus = set(self.ranks)
+        self._waits, self._guide = Waits(), Guide(self._connection, self._tell)
+        self._walk: Mode | None = None  # What the group shows as while it is on a walk.
+        self._sending = threading.Lock()
+        self._has_news = self._repeats_diverge = False
+        self._held_since: float | None = None
+        self._sent = max(state["accepted"] for state in states.values())
+        self._group_stops = sum(state.get("group_stops", 0) for state in states.values())
+        for member in self._members:
+            member.leaves_hold = member.rank != self.rank
+            member.note(states[member.rank])
+            member.start()
         atexit.register(self.close)
-        threading.Thread(target=self._keep_polling, name="dbgext-console", daemon=True).start()
+        if self.is_group:
+            self._set_out(Mode.BREAKING, partial(self._guide.gather, self._members, is_opening=True))
+        threading.Thread(target=self._watch, name="dbgext-console", daemon=True).start()
 
     def __enter__(self) -> "Console":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def focus(self) -> list[int]:
+        """The ranks that get the commands."""
+        return [member.rank for member in self._in_focus()]
+
+    @property
+    def mode(self) -> Mode:
+        with self._changed:
+            modes = [member.mode for member in self._in_focus()]
+            return (self._walk or min(modes, key=_MODES.index)) if modes else Mode.CLOSED
+
+    @property
+    def ready(self) -> bool:
+        with self._changed:
+            if not self.is_group:
+                return self._members[0].ready
+            if self._walk or self._sending.locked() or not self._open():
+                return False
+            if (news := self._waits.settle(self._open(), self._in_focus())) is None:
+                return False
+            self._collect_output()
+            self._unread += console_text.labelled(news)
+            return True
+
+    @property
+    def prompt(self) -> str:
+        is_narrowed = len(self._in_focus()) < len(self._open())
+        return f"(Pdb {format_ranks(self.focus, most=4)}) " if is_narrowed else "(Pdb) "
+
+    @property
+    def is_walking(self) -> bool:
+        return self._walk is not None
+
+    @property
+    def has_running_ranks(self) -> bool:
+        return self.is_group and any(member.mode != Mode.STOPPED or not member.ready for member in self._in_focus())
+
+    @property
+    def expects_stop(self) -> bool:
+        return self.is_walking or any(member.expects_stop for member in self._in_focus())
+
+    @property
+    def warning(self) -> str:
+        warnings = (member.warning for member in self._open() if member.warning)
+        return next(warnings, "") if any(member.is_paused for member in self._open()) else ""
+
+    @property
+    def polled(self) -> float:
+        """When a rank last answered."""
+        return max(member.polled for member in self._members)
+
+    @property
+    def view(self) -> ConsoleView:
+        """Of the first rank in focus that has a frame to show."""
+        in_focus = self._in_focus() or self._members
+        return next((member for member in in_focus if member.is_paused), in_focus[0]).view
+
+    @property
+    def panes(self) -> console_panes.Panes:
+        """The view, and of a group where each rank is and which variables differ."""
+        with self._changed:
+            if not self.is_group:
+                return console_panes.of_one(self.view)
+            paused = {member.rank: member.view for member in self._open() if member.is_paused}
+            return console_panes.of_group(self.view, paused, self._waits.describe(self._open()), self.focus)
 
     def run(self, command: str, timeout: float | None = None) -> str:
         """Wait for the prompt, send a command, and return the output up to the next prompt or `timeout` seconds."""
@@ -69,112 +141,191 @@ class Console:
         return self.read()
 
     def send(self, command: str) -> None:
-        with self._changed:
-            if self.mode == Mode.CLOSED:
-                raise DbgextError("The console is closed. Open another with pdb.")
-            self._sent += 1
-            self.ready = False
+        if self.mode == Mode.CLOSED:
+            raise DbgextError("The console is closed. Open another with pdb.")
         try:
-            self._ask(handlers.PDB_SEND({"console": self._id, "number": self._sent, "line": command}))
-        except DbgextError as error:
-            with self._changed:
-                self._sent -= 1
-                self._unread += f"*** The command was not sent: {error}.\n"
-                self._version = -1
+            with self._sending:
+                if not (self.is_group and self._run_for_the_group(command.strip())):
+                    self._deliver(command)
+        finally:
+            self._note_change()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Until the rank can take a command or the console has closed. False if the time ran out."""
+        """Until the console can take a command or has closed. False if the time ran out."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         with self._changed:
-            return self._changed.wait_for(lambda: self.ready or self.mode == Mode.CLOSED, timeout)
+            while not (is_over := self.ready or self.mode == Mode.CLOSED) and time.monotonic() < deadline:
+                self._changed.wait(min(_TICK_S, deadline - time.monotonic()))
+            return is_over
 
     def read(self) -> str:
         """The output since the last read."""
         with self._changed:
+            is_overdue = self._held_since is not None and time.monotonic() > self._held_since + _HELD_BACK_S
+            if not self.is_group or self.ready or is_overdue or self.mode == Mode.CLOSED:
+                self._collect_output()
             text, self._unread = self._unread, ""
         return text
 
     def interrupt(self) -> None:
+        """End the command that runs, or else stop the ranks."""
+        with self._changed:
+            if self._walk:
+                return self._guide.cancelled.set()
+            members = self._in_focus()
+            if self.is_group and members == self._open() and all(member.mode == Mode.RUNNING for member in members):
+                return self._set_out(Mode.BREAKING, partial(self._guide.gather, members, is_opening=False))
+            self._waits.begin(is_hurried=True)
         with contextlib.suppress(DbgextError):
-            self._ask(handlers.PDB_INTERRUPT({"console": self._id}))
+            self._connection.ask(handlers.PDB_INTERRUPT({"console": self._connection.id}), _ranks_of(members))
+        return None
 
     def complete(self, text: str) -> tuple[int, list[str]]:
         """Where the name that ends `text` starts, and what may replace it."""
+        rank = next((member.rank for member in self._in_focus() if member.is_paused), self.rank)
         try:
-            reply = self._ask(handlers.PDB_COMPLETE({"console": self._id, "text": text}))
+            reply = self._connection.ask_one(
+                handlers.PDB_COMPLETE({"console": self._connection.id, "text": text}), rank
+            )
         except DbgextError:
             return len(text), []
-        return reply["start"], [printable(match) for match in reply["matches"]]
+        own = [word for word in ("diverge", "focus") if self.is_group and text and word.startswith(text)]
+        return reply["start"], sorted([*own, *map(printable, reply["matches"])])
 
     def close(self) -> None:
-        if self.mode != Mode.CLOSED:
-            with contextlib.suppress(DbgextError):
-                self._ask(handlers.PDB_CLOSE({"console": self._id}))
-            self._end("")
+        self._guide.cancelled.set()
+        with contextlib.suppress(DbgextError):
+            self._connection.ask(handlers.PDB_CLOSE({"console": self._connection.id}), _ranks_of(self._open()))
+        for member in self._members:
+            member.end()
 
-    def _ask(self, query: Query[Reply]) -> Reply:
-        timeout = self._timeout if query.name == handlers.PDB_OPEN.name else min(max(self._timeout, 3), LEASE_S / 3)
-        replies = self._source.ask(query, [self.rank], timeout)
-        if replies.interrupted:
-            raise Interruption
-        if not replies.answers:
-            raise RankError(*replies.failures[self.rank])
-        self.world_size = replies.world_size
-        return replies.answers[0].body
+    def _open(self) -> list[RankConsole]:
+        return [member for member in self._members if member.mode != Mode.CLOSED]
 
-    def _keep_polling(self) -> None:
-        heard = time.monotonic()
-        while self.mode != Mode.CLOSED:
+    def _in_focus(self) -> list[RankConsole]:
+        """If all of those have gone, the others."""
+        return [member for member in self._open() if member.rank in self._focus] or self._open()
+
+    def _run_for_the_group(self, line: str) -> bool:
+        """False if it is a command for the ranks."""
+        is_diverge = line == "diverge" or (self._repeats_diverge and not line)
+        self._repeats_diverge = is_diverge
+        if line in QUITS:
+            self.close()
+        elif self._walk:
+            self._tell("*** Not run, since the ranks are running. An interrupt stops them.\n")
+        elif match := _FOCUS.fullmatch(line):
+            self._change_focus(match[1])
+        elif is_diverge and len(self._in_focus()) < 2:
+            self._tell("*** `diverge` compares ranks, and only one is in focus. `focus all` widens.\n")
+        elif is_diverge and any(member.is_paused and not member.ready for member in self._in_focus()):
+            self._tell("*** Some ranks are busy with a command. An interrupt ends it.\n")
+        elif is_diverge:
+            self._set_out(Mode.RUNNING, partial(self._guide.diverge, self._in_focus()))
+        elif line in ("h", "help", "help focus", "help diverge"):
+            self._tell(console_text.HELP)
+            return " " in line
+        else:
+            return False
+        return True
+
+    def _change_focus(self, ranks: str | None) -> None:
+        known = _ranks_of(self._open())
+        try:
+            if ranks:
+                self._focus = select_ranks(None if is_all(ranks) else parse_ranks(ranks), known, "This console")
+        except DbgextError as error:
+            return self._tell(f"*** {error}\n")
+        with self._changed:
+            self._waits.begin(is_hurried=True)
+            states = self._waits.describe(self._open())
+            self._waits.count_as_told(self._in_focus())
+        headline = f"In focus: {name_ranks(self.focus)}, of {format_ranks(known, most=8)}.\n"
+        return self._tell(headline + console_text.labelled(states))
+
+    def _deliver(self, line: str) -> None:
+        with self._changed:
+            self._sent += 1
+            number, members = self._sent, self._in_focus()
+            self._waits.begin()
+            for member in members:
+                member.await_command(number)
+            in_reach = [member for member in members if member.is_answering and not member.undelivered]
+            # Blocked ranks first: a step of the others may end their calls.
+            blocked = [member.rank for member in in_reach if member.mode == Mode.INSPECTING]
+        query = handlers.PDB_SEND({"console": self._connection.id, "number": number, "line": line})
+        delivered: set[int] = set()
+        try:
+            for ranks in (blocked, [member.rank for member in in_reach if member.rank not in blocked]):
+                with contextlib.suppress(DbgextError):
+                    delivered |= {answer.rank for answer in self._connection.ask(query, ranks).answers}
+        finally:  # The threads of the others try again, and tell why if that is of no use.
+            for member in members:
+                if member.rank not in delivered:
+                    member.undelivered.append(query)
+
+    def _set_out(self, shown_as: Mode, walk: Callable[[], None]) -> None:
+        def lead() -> None:
             try:
-                self._poll(wait=1.0)
-                heard = time.monotonic()
+                walk()
             except DbgextError as error:
-                code = self._code_of(error)
-                # A command may hold the GIL for as long as it likes, and the lease waits for it.
-                heard = time.monotonic() if code == Code.GIL_HELD else heard
-                if code in _FINAL or time.monotonic() - heard > LEASE_S:
-                    self._end(f"Lost rank {self.rank}: {error}.\n")
-                time.sleep(0.2)
+                self._tell(f"*** {error}\n")
+            finally:
+                with self._changed:
+                    self._walk = None
+                    self._waits.begin(is_hurried=True)
+                    self._note_change()
+
+        self._guide.cancelled.clear()
+        self._walk = shown_as
+        threading.Thread(target=lead, name="dbgext-console", daemon=True).start()
+
+    def _tell(self, text: str) -> None:
+        with self._changed:
+            self._unread += printable(text)
+            self._note_change()
+
+    def _collect_output(self) -> None:
+        outputs = {member.rank: member.unread for member in self._members if member.unread}
+        views = {member.rank: member.view for member in self._members}
+        self._unread += console_text.labelled(outputs, views) if self.is_group else "".join(outputs.values())
+        self._held_since = None
+        for member in self._members:
+            member.unread = ""
+
+    def _note_change(self) -> None:
+        with self._changed:
+            self._has_news = True
+            if self._held_since is None and any(member.unread for member in self._members):
+                self._held_since = time.monotonic()
+            self._changed.notify_all()
+
+    def _watch(self) -> None:
+        """The one thread that tells of changes, however many ranks there are."""
+        is_open = True
+        while is_open:
+            with self._changed:
+                self._changed.wait_for(lambda: self._has_news)
+                self._has_news, is_open = False, bool(self._open())
+                self._choose_holder()
+            self._stop_all_after_a_group_break()
             self.on_change()
-
-    def _code_of(self, error: DbgextError) -> Code:
-        """The first release gives no codes. There, the state of the rank tells why its sidecar refused a poll."""
-        if (code := failure_of(error).code) == Code.UNKNOWN:
-            with contextlib.suppress(DbgextError):
-                return _CODE_BY_STATE.get(self._ask(handlers.STATUS({}))["status"]["state"], code)
-        return code
-
-    def _poll(self, wait: float) -> None:
-        reply = self._ask(
-            handlers.PDB_POLL({"console": self._id, "cursor": self._cursor, "version": self._version, "wait": wait})
-        )
-        with self._changed:
-            if self.mode == Mode.CLOSED:
-                return
-            self.polled = time.monotonic()
-            self._unread += printable(reply["output"])
-            self._cursor, self._version, self.mode = reply["cursor"], reply["version"], reply["mode"]
-            self._sent = max(self._sent, reply["accepted"])
-            self.ready, self.expects_stop = reply["ready"] and reply["accepted"] == self._sent, reply["expects_stop"]
-            self.view = reply["view"] or self.view
-            self.warning = _warning(reply) if self.mode in (Mode.STOPPED, Mode.INSPECTING) else ""
-            self._changed.notify_all()
-        if self.mode == Mode.CLOSED:
-            self._end("")
-
-    def _end(self, message: str) -> None:
         atexit.unregister(self.close)
-        with self._changed:
-            self._unread += printable(message) if self.mode != Mode.CLOSED else ""
-            self.mode, self.ready, self.warning = Mode.CLOSED, False, ""
-            self._changed.notify_all()
+
+    def _choose_holder(self) -> None:
+        holder = min(self._open(), key=lambda member: (not member.is_answering, member.leaves_hold), default=None)
+        for member in self._members:
+            member.leaves_hold = member is not holder
+
+    def _stop_all_after_a_group_break(self) -> None:
+        if (stops := sum(member.group_stops for member in self._members)) <= self._group_stops:
+            return
+        time.sleep(_TICK_S)  # For those that are about to hit it too.
+        self._group_stops = max(stops, sum(member.group_stops for member in self._members))
+        if not self._walk:  # That stops them by itself.
+            with contextlib.suppress(DbgextError):
+                self._connection.ask(self._connection.stopping(), _ranks_of(self._open()))
 
 
-def _warning(reply: PollReply) -> str:
-    parts = []
-    if reply["seconds_left"] is not None:
-        parts.append(
-            f"An operation in flight cannot be extended: the job times out in {duration(reply['seconds_left'])}."
-        )
-    if reply["not_held"]:
-        parts.append(f"The timeouts of {name_ranks(reply['not_held'])} could not be extended.")
-    return " ".join(parts)
+def _ranks_of(members: list[RankConsole]) -> list[int]:
+    return [member.rank for member in members]

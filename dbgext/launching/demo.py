@@ -17,6 +17,7 @@ from dbgext.launching.run import job_environment
 from dbgext.protocol.errors import DbgextError
 
 NAME_PREFIX = "demo-"
+RANKS = 4
 # Each scenario's cause, which tells when the job has reached its fault.
 SCENARIOS = {
     "mismatch": "mismatch",
@@ -27,6 +28,7 @@ SCENARIOS = {
     "uneven": "mismatch",
     "nan": "nonfinite",
     "drift": "drift",
+    "branch": "breakpoint",
 }
 _NEED_NUMERICS = ("nan", "drift")
 _SCRIPTS = Path(__file__).parent / "demos"
@@ -76,7 +78,7 @@ def _launch(scenario: str, find_cause: Callable[[str], str | None]) -> str:
     environment = job_environment(name, numerics=scenario in _NEED_NUMERICS, post_mortem=scenario == "nan")
     environment |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [sys.executable, str(_SCRIPTS / "guard.py"), *torchrun, "--nproc-per-node", "4", "train.py"]
+    command = [sys.executable, str(_SCRIPTS / "guard.py"), *torchrun, "--nproc-per-node", str(RANKS), "train.py"]
     log = folder / "log"
     with log.open("wb") as output:
         guard = subprocess.Popen(

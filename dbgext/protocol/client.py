@@ -154,10 +154,12 @@ class Client:
         offset = (envelope["received"] - response.sent + envelope["sent"] - response.received) / 2
         error = abs(response.received - response.sent - (envelope["sent"] - envelope["received"])) / 2
         try:
-            parsed = json.loads(response.body)
+            text_length = len(response.body) - envelope.get("attached", 0)
+            parsed = json.loads(response.body[:text_length])
             if response.status == 200:
-                clock = () if process.is_local else (offset, error)
-                return Answer(process.rank, process.host, process.pid, self.check(parsed, kind), *clock)
+                clock = (0.0, 0.0) if process.is_local else (offset, error)
+                attached = memoryview(response.body)[text_length:] if envelope.get("attached") else b""
+                return Answer(process.rank, process.host, process.pid, self.check(parsed, kind), *clock, attached)
             refusal = self.check(parsed, Refusal)
         except ValueError as problem:
             return not_understood(problem)

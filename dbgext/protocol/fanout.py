@@ -220,7 +220,7 @@ class _Exchange:
         return self._response(head, end) if "content-length" in head.headers and len(self.received) >= end else None
 
     def _response(self, head: Head, end: int) -> Response:
-        body = bytes(self.received[head.body_start : end])
+        body = bytes(memoryview(self.received)[head.body_start : end])
         return Response(int(head.start[1]), head.headers, body, self.sent, time.time())
 
     def _cannot_connect(self, number: int | None) -> Failure:

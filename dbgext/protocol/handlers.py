@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
-from dbgext.protocol.messages import code, comparing, devices, history, measurements, network, peers
+from dbgext.protocol.messages import code, comparing, devices, fetching, history, measurements, network, peers, walking
 from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.messages.looks import LookParams, LookReply
 
@@ -62,6 +62,10 @@ EARLIER_COUNTERS = Handler("counters", Params, measurements.CountersReply, "coun
 TIME_SPENT = Handler("time_spent", measurements.TimeSpentParams, measurements.TimeSpentReply)
 
 EVAL = Handler("eval", code.EvalParams, code.ValueReply)
+FETCH_OFFER = Handler("fetch_offer", fetching.OfferParams, fetching.Offer)
+FETCH_COPY = Handler("fetch_copy", fetching.TicketParams, fetching.Layout)
+FETCH_PART = Handler("fetch_part", fetching.PartParams, Empty)  # The bytes are attached to the reply.
+FETCH_DROP = Handler("fetch_drop", fetching.TicketParams, Empty)
 PACE = Handler("pace", Params, comparing.Pace)
 COMPARE = Handler("compare", comparing.CompareParams, comparing.CompareReply)
 CALL = Handler("call", code.CallParams, code.ValueReply)
@@ -70,7 +74,8 @@ PDB_OPEN = Handler("pdb_open", code.OpenParams, Empty)
 PDB_SEND = Handler("pdb_send", code.SendParams, Empty)
 PDB_POLL = Handler("pdb_poll", code.PollParams, code.PollReply)
 PDB_COMPLETE = Handler("pdb_complete", code.CompleteParams, code.CompleteReply)
-PDB_INTERRUPT = Handler("pdb_interrupt", code.ConsoleParams, Empty)
+PDB_INTERRUPT = Handler("pdb_interrupt", code.InterruptParams, Empty)
+PDB_WALK = Handler("pdb_walk", walking.WalkParams, walking.Whereabouts)
 PDB_CLOSE = Handler("pdb_close", code.ConsoleParams, Empty)
 
 MEET = Handler("meet", peers.MeetParams, peers.MeetReply)

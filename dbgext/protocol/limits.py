@@ -9,6 +9,11 @@ MAX_LIVE_TRACE_BYTES = 512 << 20
 MAX_TRACE_BYTES = 2 << 30
 MAX_PAUSE_S = 5.0  # Of the training thread, for `compare`.
 MAX_COMPARED_ENTRIES = 10_000
+MAX_CONSOLE_RANKS = 256
+FETCH_LIMIT_MB = 256.0  # In all, unless the user gives another.
+MAX_FETCHED_ITEMS = 100_000
+MAX_FETCHED_DEPTH = 32
+MAX_FETCHED_PART_BYTES = 4 << 20
 
 
 def checked_duration(value: float | str) -> float:

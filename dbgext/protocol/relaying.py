@@ -1,5 +1,6 @@
 """Asking many ranks through some of them. A relay asks the ranks of a few hosts, and merges their digests."""
 
+import base64
 import math
 import os
 import time
@@ -36,7 +37,7 @@ class Router:
     """Asks directly, through relays where there are many ranks, or all through the sidecar `via`."""
 
     def __init__(self, client: Client, via: Process | None = None) -> None:
-        self._client, self._via = client, via
+        self._client, self.via = client, via
 
     def ask(
         self,
@@ -46,8 +47,8 @@ class Router:
         progress: Progress | None = None,
     ) -> Replies[Reply]:
         began = time.monotonic()
-        if self._via and processes:
-            replies = self._through_one_port(self._via, processes, query, timeout)
+        if self.via and processes:
+            replies = self._through_one_port(self.via, processes, query, timeout)
         elif query.name in _REPEATABLE and len(processes) > most_direct():
             replies = self._through_relays(processes, query, timeout, progress)
         else:
@@ -139,6 +140,7 @@ def pack(replies: Replies[Reply]) -> RelayReply:
         "failures": {reason: pack_members(sorted(ranks)) for reason, ranks in by_reason.items()},
         "codes": {failure.text: failure.code for failure in replies.failures.values()},
         "refusals": replies.refusals,
+        "attached": {str(a.rank): base64.b64encode(a.attached).decode() for a in replies.answers if a.attached},
     }
 
 
@@ -153,7 +155,8 @@ def take(replies: Replies[Reply], relay: Answer[RelayReply], kind: type[Reply], 
     for rank, host, pid, content, offset, error in body["answers"]:
         clock = offset + relay.clock_offset, error + relay.clock_error
         try:
-            taken.answers.append(Answer(rank, host, pid, check(content, kind), *clock))
+            attached = base64.b64decode(body.get("attached", {}).get(str(rank), ""))
+            taken.answers.append(Answer(rank, host, pid, check(content, kind), *clock, attached))
         except ValueError as problem:
             taken.failures[rank] = not_understood(problem)
     replies.add(taken)

@@ -1,7 +1,7 @@
 """What every source returns: an answer or a failure for each rank."""
 
 from dataclasses import dataclass, field, replace
-from typing import Generic, Protocol, TypeVar, cast
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast
 
 from dbgext.protocol.failures import Failures
 from dbgext.protocol.messages.peers import DigestReply, Kinds, Lag, PackedAnswer
@@ -21,6 +21,13 @@ def trusting(parsed: object, kind: type[Body], /) -> Body:
     return cast(Body, parsed)
 
 
+class WithBytes(NamedTuple):
+    """A handler's reply, and bytes to attach to it."""
+
+    content: object
+    attached: bytes
+
+
 @dataclass(slots=True)
 class Answer(Generic[Body]):
     rank: int
@@ -29,6 +36,7 @@ class Answer(Generic[Body]):
     body: Body
     clock_offset: float = 0.0  # The rank's clock minus the client's, in seconds.
     clock_error: float = 0.0  # The most that the offset can be wrong by: half the round trip.
+    attached: bytes | memoryview = b""
 
     def packed(self) -> PackedAnswer:
         return self.rank, self.host, self.pid, self.body, self.clock_offset, self.clock_error

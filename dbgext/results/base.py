@@ -99,8 +99,8 @@ class Table(Result):
 
 def plain(value: object) -> object:
     """As strict JSON has it: no NaN, and no types of numpy or pandas."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if isinstance(value, (np.generic, np.ndarray)):
+        value = value.tolist()
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

@@ -88,9 +88,9 @@ class _Values(Table):
 
 
 class Transcript(Result):
-    def __init__(self, rank: int, exchanges: list[tuple[str, str]]) -> None:
+    def __init__(self, ranks: list[int], exchanges: list[tuple[str, str]]) -> None:
         super().__init__({})
-        self._rank, self._exchanges = rank, exchanges
+        self._rank, self._exchanges = ranks[0] if len(ranks) == 1 else format_ranks(ranks), exchanges
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(

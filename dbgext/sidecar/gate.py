@@ -9,6 +9,7 @@ from dbgext.protocol import signing
 from dbgext.protocol.failures import Code
 from dbgext.protocol.messages.common import Envelope, Refusal
 from dbgext.protocol.process import Process
+from dbgext.protocol.replies import WithBytes
 from dbgext.protocol.wire import Head, format_message
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -69,9 +70,13 @@ class Gate:
         return 401, {"error": "the request was changed on its way", "code": Code.BAD_REQUEST}
 
     def reply(self, ticket: Ticket, status: int, content: object) -> bytes:
-        body = json.dumps(content, separators=(",", ":")).encode()
+        content, attached = content if isinstance(content, WithBytes) else (content, b"")
+        body = json.dumps(content, separators=(",", ":")).encode() + attached
         context = signing.reply_context(status, ticket.envelope.get("nonce", ""))
-        headers = signing.seal(self._secret, context, {"received": ticket.received, "sent": time.time()}, body)
+        envelope: Envelope = {"received": ticket.received, "sent": time.time()}
+        if attached:
+            envelope["attached"] = len(attached)
+        headers = signing.seal(self._secret, context, envelope, body)
         return format_message(f"HTTP/1.1 {status} {'OK' if status == 200 else 'Refused'}", headers, body)
 
     def _remember(self, nonce: str, expires: float, now: float) -> None:

@@ -13,9 +13,11 @@ from dbgext.protocol.handlers import Query, Reply
 from dbgext.protocol.messages.code import CallParams, OpenParams, PollParams, PollReply, ValueReply
 from dbgext.protocol.messages.common import Empty, Params
 from dbgext.protocol.messages.comparing import CompareParams, CompareReply, Pace
+from dbgext.protocol.messages.fetching import PartParams
 from dbgext.protocol.messages.history import HistoryParams, HistoryReply
 from dbgext.protocol.messages.looks import LookParams, LookReply, Part, Problems
 from dbgext.protocol.messages.network import NetworkParams, NetworkReply
+from dbgext.protocol.replies import WithBytes
 from dbgext.sidecar.agent_link import PATIENCE_S
 from dbgext.sidecar.digests import Digests
 from dbgext.sidecar.holds import Holder
@@ -46,6 +48,10 @@ class Handlers:
         routes.add(handlers.CALL, self._call_by_name)
         routes.add(handlers.HOLD, lambda params: self._forward(handlers.HOLD(params)))
         routes.add(handlers.EVAL, lambda params: self._run_code(handlers.EVAL(params), patience=math.inf))
+        routes.add(handlers.FETCH_OFFER, lambda params: self._run_code(handlers.FETCH_OFFER(params), math.inf))
+        routes.add(handlers.FETCH_COPY, lambda params: self._run_code(handlers.FETCH_COPY(params), math.inf))
+        routes.add(handlers.FETCH_PART, self._fetch_part)
+        routes.add(handlers.FETCH_DROP, lambda params: self._run_code(handlers.FETCH_DROP(params)))
         routes.add(handlers.HISTORY, self._history)
         routes.add(handlers.PACE, self._pace)
         routes.add(handlers.COMPARE, self._compare)
@@ -54,6 +60,7 @@ class Handlers:
         routes.add(handlers.PDB_SEND, lambda params: self._run_code(handlers.PDB_SEND(params)))
         routes.add(handlers.PDB_COMPLETE, lambda params: self._run_code(handlers.PDB_COMPLETE(params)))
         routes.add(handlers.PDB_INTERRUPT, lambda params: self._run_code(handlers.PDB_INTERRUPT(params)))
+        routes.add(handlers.PDB_WALK, lambda params: self._run_code(handlers.PDB_WALK(params)))
         routes.add(handlers.PDB_CLOSE, lambda params: self._run_code(handlers.PDB_CLOSE(params)))
         Digests(rank, self._look).add_to(routes)
         Measurements(rank).add_to(routes)
@@ -106,6 +113,10 @@ class Handlers:
         is_in_motion = "entries" in reply and not reply.get("unit") and self._rank.history.idle_for() < _STILL_S
         return {**reply, "has_moved": True} if is_in_motion else reply
 
+    def _fetch_part(self, params: PartParams) -> WithBytes:
+        self._require_write_access("fetch")
+        return WithBytes(*self._rank.ask(handlers.FETCH_PART(params), params["timeout"], math.inf))
+
     def _describe_network(self, params: NetworkParams) -> NetworkReply:
         with_probes = self._rank.process.rank in params.get("probers", [])
         return {"network": self._rank.network(self._network.describe(with_probes))}
@@ -121,9 +132,11 @@ class Handlers:
     def _open_console(self, params: OpenParams) -> Empty:
         self._require_write_access("pdb")
         self._rank.ask(channel.BEAT({}), params["timeout"])  # No hold for a rank that cannot have a console.
+        self._holder.leave_to_another(params.get("leaves_hold", False))
         return self._run_code(handlers.PDB_OPEN({**params, "peers_are_safe": self._holder.hold()}))
 
     def _poll_console(self, params: PollParams) -> PollReply:
+        self._holder.leave_to_another(params.get("leaves_hold", False))
         return {**self._run_code(channel.POLL_CONSOLE(params)), **self._holder.describe()}
 
     def _require_write_access(self, what: str) -> None:

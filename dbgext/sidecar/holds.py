@@ -19,6 +19,7 @@ _RENEW_S = 10.0
 _ASK_TIMEOUT_S = 2.0
 _EAGER_S = 5.0
 _GRACE_S = 3 * BEAT_S  # After the last sign of a console.
+_LEFT_S = 5.0  # After the client's last word that another sidecar holds.
 
 
 class Holder:
@@ -26,7 +27,8 @@ class Holder:
         self._rank, self._peers, self._router = rank, peers, Router(client)
         self._lock = threading.Lock()
         self._is_holding = False
-        self._wanted_until = 0.0
+        self._has_asked = False
+        self._wanted_until = self._left_until = 0.0
         self._deadline: float | None = None  # When the first operation that could not be extended times out.
         self._not_held: list[int] = []
 
@@ -39,12 +41,16 @@ class Holder:
         if not self._is_holding:
             self.start()
 
+    def leave_to_another(self, is_left: bool) -> None:
+        """Of the ranks of one console, one holds for all. The others stand by, and step in if the client goes."""
+        self._left_until = time.monotonic() + _LEFT_S * is_left
+
     def hold(self) -> bool:
         """Extend the timeouts now. True if nothing is in flight that keeps its old one."""
         with self._lock:
             is_new, self._is_holding = not self._is_holding, True
-            if is_new:
-                self._ask_all(_LEASE_S)
+            if self._has_to_begin():
+                self._extend()
             self._wanted_until = time.monotonic() + _GRACE_S
             if is_new:
                 threading.Thread(target=self._renew, daemon=True).start()
@@ -55,9 +61,16 @@ class Holder:
             self._release()
 
     def _release(self) -> None:
-        if self._is_holding:
+        if self._has_asked:
             self._ask_all(0)
-            self._is_holding = False
+        self._is_holding = self._has_asked = False
+
+    def _has_to_begin(self) -> bool:
+        return not self._has_asked and time.monotonic() >= self._left_until
+
+    def _extend(self) -> None:
+        self._has_asked = True
+        self._ask_all(_LEASE_S)
 
     def describe(self) -> HoldState:
         deadline = self._deadline
@@ -72,8 +85,8 @@ class Holder:
             with self._lock:
                 if not (self._is_holding and self._is_wanted()):
                     return self._release()
-                if is_due:
-                    self._ask_all(_LEASE_S)
+                if is_due := (is_due and self._has_asked) or self._has_to_begin():
+                    self._extend()
             if is_due:
                 asked = now
                 if self._deadline is None:

@@ -6,6 +6,7 @@ from typing import cast
 from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.handlers import Asked, Handler, Reply
 from dbgext.protocol.messages.common import Params
+from dbgext.protocol.replies import WithBytes
 
 _DEFAULT_TIMEOUT_S = 10.0
 
@@ -14,7 +15,7 @@ class Routes:
     def __init__(self) -> None:
         self._by_name: dict[str, Callable[[Params], object]] = {"": lambda _: sorted(filter(None, self._by_name))}
 
-    def add(self, handler: Handler[Asked, Reply], serve: Callable[[Asked], Reply]) -> None:
+    def add(self, handler: Handler[Asked, Reply], serve: Callable[[Asked], Reply | WithBytes]) -> None:
         self._by_name[handler.name] = cast(Callable[[Params], object], serve)
 
     def __contains__(self, name: str) -> bool:

@@ -14,6 +14,7 @@ from dbgext.protocol.client import Client
 from dbgext.protocol.messages.communication import Communication, Recorded
 from dbgext.protocol.messages.comparing import CompareReply
 from dbgext.protocol.messages.devices import DevicesReply
+from dbgext.protocol.messages.fetching import Offer
 from dbgext.protocol.messages.history import HistoryReply
 from dbgext.protocol.messages.looks import LookReply, Status
 from dbgext.protocol.messages.measurements import CountersReply, SampleReply, TimeSpentReply
@@ -55,6 +56,10 @@ def checked(parsed: object, kind: type[Body], /) -> Body:
         _check_history(cast(HistoryReply, message))
     elif kind is CompareReply:
         _check_ranks([each.get("peers", "") for each in cast(CompareReply, message).get("entries", [])], MAX_RANKS)
+    elif kind is Offer:
+        _check_indices(
+            [cast(Offer, message).get("size", 0), *cast(Offer, message).get("largest_shape", [])], _MOST_COUNT
+        )
     elif kind is StoreReply:
         _check_indices(cast(StoreReply, message)["joined"], MAX_RANK)
     elif kind is MeetReply:

@@ -52,6 +52,23 @@ class LiveSource:
         self.name, self._list_processes, self._router, self._remains = name, list_processes, router, remains
         self._listed: list[Process] = []
         self._listed_until = 0.0
+        self._is_pinned = False
+
+    @property
+    def is_through_one_port(self) -> bool:
+        return self._router.via is not None
+
+    def pinned(self, ranks: list[int]) -> "LiveSource":
+        """For many requests to these ranks. They are listed again only if one fails to answer."""
+        wanted = set(ranks)
+
+        def list_processes() -> list[Process]:
+            listed = self._processes(anew=bool(source._listed))
+            return [process for process in listed if process.rank in wanted] or listed
+
+        source = LiveSource(self.name, list_processes, self._router)
+        source._is_pinned = True
+        return source
 
     @classmethod
     def from_registry(cls, registry: Registry, name: str, as_of: float = math.inf) -> "LiveSource":
@@ -79,7 +96,9 @@ class LiveSource:
         if not (processes := self._processes()):
             raise DbgextError(f"The job {self.name} is no longer registered. `dbgext jobs` lists the live ones.")
         world_size = max(process.world_size for process in processes)
-        wanted = select_ranks(ranks, {*range(world_size), *(p.rank for p in processes)}, f"The job {self.name}")
+        strays = [process.rank for process in processes if process.rank >= world_size]
+        known = {*range(world_size), *strays} if strays else range(world_size)
+        wanted = select_ranks(ranks, known, f"The job {self.name}")
         asked = processes if ranks is None else [process for process in processes if process.rank in wanted]
         replies = self._ask_alive([process for process in asked if process.may_be_alive()], query, timeout, progress)
         replies.world_size, replies.selected = world_size, None if ranks is None else wanted
@@ -122,7 +141,7 @@ class LiveSource:
     def _processes(self, anew: bool = False) -> list[Process]:
         """Ranks join, exit and restart, so the list is read again, unless that would take much of the time."""
         began = time.monotonic()
-        if anew or began > self._listed_until:
+        if anew or (began > self._listed_until and not (self._is_pinned and self._listed)):
             self._listed = self._list_processes()
             is_large = len(self._listed) > _MOST_LISTED_ANEW
             self._listed_until = began + (min(_REUSE * (time.monotonic() - began), _LONGEST_REUSE_S) if is_large else 0)

@@ -13,6 +13,9 @@ class ConsoleView(LiveView[ConsoleAction]):
     _css = style("console.css")
 
     rank = traitlets.Int().tag(sync=True)
+    ranks = traitlets.Unicode().tag(sync=True)  # Like 0-3. `rank` is the first of them.
+    prompt = traitlets.Unicode("(Pdb)").tag(sync=True)
+    can_interrupt = traitlets.Bool().tag(sync=True)
     world_size = traitlets.Int().tag(sync=True)
     transcript = traitlets.Unicode().tag(sync=True)
     history = traitlets.List(traitlets.Unicode()).tag(sync=True)
@@ -27,6 +30,5 @@ class ConsoleWidget(ConsoleView, LiveWidget[ConsoleAction]):
     _esm = script("console.js")
 
     def __repr__(self) -> str:
-        return (
-            f"pdb console on rank {self.rank}. It needs a running kernel; `%dist_pdb -c COMMAND` gives static output."
-        )
+        who = f"rank {self.rank}" if self.ranks in ("", str(self.rank)) else f"ranks {self.ranks}"
+        return f"pdb console on {who}. It needs a running kernel; `%dist_pdb -c COMMAND` gives static output."

@@ -13,6 +13,7 @@ class ConsoleAction(Action, total=False):
     line: str
     text: str
     rank: int
+    ranks: str
 
 
 class BoardAction(Action, total=False):

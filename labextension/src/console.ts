@@ -60,7 +60,7 @@ export class ConsoleTab extends Widget {
 
   private showRank(rank: number): void {
     this.rank = rank;
-    this.title.label = `pdb ${rank}${this.job && `: ${this.job}`}`;
+    this.title.label = `pdb ${this.view?.state.ranks || rank}${this.job && `: ${this.job}`}`;
   }
 
   private letGo(): void {

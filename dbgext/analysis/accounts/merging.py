@@ -1,6 +1,7 @@
 """The leading account's verdict, with what the others add to it."""
 
 import copy
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -103,7 +104,7 @@ def _put_in_the_past(judgement: Judgement) -> None:
     """A snapshot speaks of a job that still runs."""
     judgement.outlook = ""
     for finding in judgement.findings:
-        finding.next_step = finding.next_step.replace("%dist_pdb --rank", "%dist_stacks --ranks")
+        finding.next_step = re.sub(r"%dist_pdb --ranks?", "%dist_stacks --ranks", finding.next_step)
 
 
 def _add_pace(judgement: Judgement, other: Account) -> None:

@@ -1,11 +1,12 @@
 """A fault as a finding, with the lines to look at and the outlook."""
 
+import itertools
 import math
 
 from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.explain import errors, outside, stuck
 from dbgext.analysis.explain.absence import explain_absence
-from dbgext.analysis.explain.findings import MOST_PLACES, Finding, verb, where
+from dbgext.analysis.explain.findings import MOST_PLACES, Finding, pdb_step, verb, where
 from dbgext.analysis.explain.mismatch import explain_mismatch
 from dbgext.analysis.explain.out_of_step import lines_of_drift
 from dbgext.analysis.hangs.faults import Fault
@@ -14,6 +15,8 @@ from dbgext.protocol.places import Frame
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
 from dbgext.tables.rows import EntryRow
+
+_MOST_CANDIDATES = 64
 
 
 def explain(graph: WaitGraph, fault: Fault) -> Finding:
@@ -27,11 +30,24 @@ def explain(graph: WaitGraph, fault: Fault) -> Finding:
     collectives = [operation.entry for operation in fault.operations if operation.kind == "collective"]
     finding.position = finding.position or ((collectives[0].group, collectives[0].seq) if collectives else None)
     if not finding.next_step:
-        is_debuggable = culprits and look.rank[culprits[0]].state in ("running", "paused")
-        finding.next_step = f"%dist_pdb --rank {culprits[0]}" if is_debuggable else "%dist_collectives"
+        can_debug = culprits and _can_have_a_console(graph, culprits[0])
+        finding.next_step = pdb_step(_to_debug(graph, fault)) if can_debug else "%dist_collectives"
     if culprits and look.rank[culprits[0]].attached:
         finding.next_step = f"%dist_stacks --ranks {culprits[0]} --children"
     return finding
+
+
+def _can_have_a_console(graph: WaitGraph, rank: int) -> bool:
+    return graph.look.rank[rank].state in ("running", "paused")
+
+
+def _to_debug(graph: WaitGraph, fault: Fault) -> list[int]:
+    """The culprit, and to compare it with, a rank that waits for it. In a deadlock, that is another culprit."""
+    culprit = min(fault.culprits)
+    operations = [*graph.waiting_for([culprit]), *fault.operations]
+    waiters = (rank for operation in operations for rank in operation.waiters if rank != culprit)
+    candidates = [rank for rank in itertools.islice(waiters, _MOST_CANDIDATES) if _can_have_a_console(graph, rank)]
+    return [culprit, *sorted(candidates, key=fault.culprits.__contains__)[:1]]
 
 
 def _in_words(graph: WaitGraph, fault: Fault) -> Finding:

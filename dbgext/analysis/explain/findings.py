@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from dbgext.analysis.hangs.helpers import stuck_helpers
 from dbgext.protocol.places import Frame, own_frame
+from dbgext.protocol.ranksets import format_ranks
 from dbgext.tables.look import Look
 from dbgext.tables.rows import ThreadRow
 
@@ -107,3 +108,7 @@ def where(look: Look, rank: int, *causes: Frame | None) -> list[Where]:
     frames = [*fatal, *causes, *helpers, present_frame(look, rank), *caught]
     distinct = {(frame.file, frame.line): frame for frame in frames if frame}
     return [place(rank, frame) for frame in distinct.values()][:MOST_LINES]
+
+
+def pdb_step(ranks: list[int]) -> str:
+    return f"%dist_pdb --rank{'s' * (len(ranks) > 1)} {format_ranks(ranks)}"

@@ -42,6 +42,8 @@ class _OpenParams(ConsoleParams):
 class OpenParams(_OpenParams, total=False):
     take_over: bool
     peers_are_safe: bool  # The sidecar adds it: no operation in flight keeps its old timeout.
+    is_in_group: bool  # The console has further ranks.
+    leaves_hold: bool  # To the sidecar of another of them. If each asked every rank, the work would grow as the square.
 
 
 class SendParams(ConsoleParams):
@@ -49,10 +51,18 @@ class SendParams(ConsoleParams):
     line: str
 
 
-class PollParams(ConsoleParams):
+class _PollParams(ConsoleParams):
     cursor: int
     version: int
     wait: float
+
+
+class PollParams(_PollParams, total=False):
+    leaves_hold: bool
+
+
+class InterruptParams(ConsoleParams, total=False):
+    only_stops: bool  # A command goes on.
 
 
 class ViewedFrame(TypedDict):
@@ -69,6 +79,17 @@ class ViewedSource(TypedDict):
     lines: list[str]
 
 
+class Awaited(TypedDict, total=False):
+    """What a blocked rank waits for."""
+
+    call: str  # The function that the user's line has called, if that is written in Python.
+    op: str
+    group: str
+    description: str  # Of the group.
+    number: int  # Of a collective, in its group.
+    peer: int | None  # Of a send or a receive.
+
+
 class ConsoleView(TypedDict, total=False):
     """What a widget shows beside the transcript. Empty while there is no frame."""
 
@@ -77,9 +98,13 @@ class ConsoleView(TypedDict, total=False):
     source: ViewedSource
     breakpoints: list[int]
     locals: dict[str, str]
+    # In a group.
+    issued: dict[str, int]  # Collectives, by group.
+    awaits: Awaited
+    local_rank: int | None
 
 
-class ConsoleState(TypedDict):
+class _ConsoleState(TypedDict):
     output: str
     cursor: int
     version: int
@@ -88,6 +113,10 @@ class ConsoleState(TypedDict):
     ready: bool
     expects_stop: bool
     view: ConsoleView | None  # None if it has not changed.
+
+
+class ConsoleState(_ConsoleState, total=False):
+    group_stops: int  # How often it has hit a breakpoint that stops the group. The first release does not tell.
 
 
 class HoldReply(TypedDict):

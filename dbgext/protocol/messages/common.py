@@ -30,6 +30,7 @@ class Envelope(TypedDict, total=False):
     # Of a reply.
     received: float
     sent: float
+    attached: int  # The body ends with this many bytes that are no JSON.
 
 
 class _Refusal(TypedDict):

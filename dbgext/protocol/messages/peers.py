@@ -41,6 +41,7 @@ class _RelayReply(TypedDict):
 
 class RelayReply(_RelayReply, total=False):
     codes: dict[str, str]  # Of each reason.
+    attached: dict[str, str]  # By rank, in base64.
 
 
 class _DigestParams(LookParams):

@@ -44,30 +44,41 @@ function describeQueue(lines, mode) {
   return `${when}: ${lines.join(" · ")}`;
 }
 
-// It switches on Enter alone: an arrow key or a stray click must not resume one rank and pause another.
+const ranksOf = (model) => model.get("ranks") || String(model.get("rank"));
+const isGroup = (model) => /\D/.test(ranksOf(model));
+
+function open(model, ranks) {
+  model.send({ action: "open", rank: Number.parseInt(ranks, 10) || 0, ranks });
+}
+
+// It switches on Enter alone: a stray key or click must not resume one rank and pause another.
 function makeRankBox(model) {
   const box = element("input", "rank");
-  Object.assign(box, { type: "number", min: 0, required: true, title: "Enter switches to this rank" });
+  Object.assign(box, { type: "text", title: "Enter switches to this rank, or to several, like 0-3 or all" });
+  const title = element("span", "");
   const problem = element("span", "problem");
   problem.setAttribute("role", "alert");
   const update = () => {
-    if (document.activeElement !== box) box.value = model.get("rank");
+    title.textContent = isGroup(model) ? "pdb on ranks " : "pdb on rank ";
+    if (document.activeElement !== box) box.value = ranksOf(model);
   };
   box.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;
     // A console that could not open has not learnt the job's size.
     const isClosed = model.get("mode") === "closed";
-    box.max = isClosed ? "" : model.get("world_size") - 1;
-    problem.textContent = box.validity.valid ? "" : `Give a rank from 0${box.max && ` to ${box.max}`}.`;
-    if (!box.validity.valid) return;
-    if (isClosed || box.valueAsNumber !== model.get("rank")) model.send({ action: "open", rank: box.valueAsNumber });
+    const last = isClosed ? Number.POSITIVE_INFINITY : model.get("world_size") - 1;
+    const wanted = box.value.replaceAll(" ", "").toLowerCase();
+    const isList = /^\d+(-\d+)?(,\d+(-\d+)?)*$/.test(wanted) && wanted.split(/\D/).every((rank) => rank <= last);
+    problem.textContent = isList || wanted === "all" ? "" : `Give a rank from 0${isClosed ? "" : ` to ${last}`}.`;
+    if (problem.textContent) return;
+    if (isClosed || wanted !== ranksOf(model)) open(model, wanted);
     box.blur();
   });
   box.addEventListener("blur", () => {
     problem.textContent = "";
     update();
   });
-  return [[element("label", "", "pdb on rank ", box), problem], update];
+  return [[element("label", "", title, box), problem], update];
 }
 
 function makeToolbar(model, run, age) {
@@ -75,41 +86,83 @@ function makeToolbar(model, run, age) {
   const mode = element("span", "mode");
   mode.setAttribute("role", "status");
   const steps = STEPS.map((command) => button("", () => run(command), capitalised(command)));
+  const diverge = button("", () => run("diverge"), "Diverge");
+  diverge.title = "Run in step until the ranks take different lines";
   const interrupt = button("", () => model.send({ action: "interrupt" }), "Interrupt");
   const leave = button("", () => model.send({ action: "close" }), "Quit");
-  const reopen = button("", () => model.send({ action: "open", rank: model.get("rank") }), "Open again");
+  const reopen = button("", () => open(model, ranksOf(model)), "Open again");
   const update = () => {
     const isClosed = model.get("mode") === "closed";
     updateRank();
     mode.textContent = MODES[model.get("mode")];
     mode.dataset.mode = model.get("mode");
-    for (const step of steps) step.disabled = !model.get("ready");
-    interrupt.disabled = isClosed || model.get("ready");
+    for (const step of [...steps, diverge]) step.disabled = !model.get("ready");
+    diverge.hidden = !isGroup(model);
+    interrupt.disabled = isClosed || (model.get("ready") && !model.get("can_interrupt"));
     leave.hidden = isClosed;
     reopen.hidden = !isClosed;
   };
-  return [element("div", "toolbar", ...rankBox, mode, age, ...steps, interrupt, leave, reopen), update];
+  return [element("div", "toolbar", ...rankBox, mode, age, ...steps, diverge, interrupt, leave, reopen), update];
+}
+
+function rankTag(ranks, isInFocus = true) {
+  const tag = element("span", "tag", ranks);
+  tag.classList.toggle("dbgext-unfocused", !isInFocus);
+  return tag;
+}
+
+function drawSets(sets, run) {
+  const rows = sets.map(({ ranks, words, is_in_focus }) => {
+    const row = button("set", () => run(`focus ${ranks}`), rankTag(ranks, is_in_focus), ` ${words}`);
+    row.title = "Send commands only to these ranks";
+    return row;
+  });
+  const isNarrowed = sets.some((set) => !set.is_in_focus);
+  return isNarrowed ? [...rows, button("widen", () => run("focus all"), "Focus on all")] : rows;
+}
+
+function drawSource(view, run, inGroup) {
+  const { file, first, current, lines } = view.source;
+  return lines.map((text, index) => {
+    const number = first + index;
+    const isSet = view.breakpoints.includes(number);
+    const toggle = (event) => run(`${isSet ? "clear" : inGroup && event.shiftKey ? "break --group" : "break"} ${file}:${number}`);
+    const gutter = button("gutter", toggle, `${isSet ? "● " : ""}${number}`);
+    const title = isSet ? "Clear the breakpoint" : `Set a breakpoint${inGroup ? ". With Shift, one that stops all ranks" : ""}`;
+    Object.assign(gutter, { title, tabIndex: -1 });
+    const here = (view.sets ?? []).filter((set) => set.line === number);
+    const tags = inGroup ? [element("span", "tags", ...here.map((set) => rankTag(set.ranks, set.is_in_focus)))] : [];
+    const row = element("div", "line", ...tags, gutter, element("span", "", text));
+    row.classList.toggle("dbgext-current", number === current);
+    row.classList.toggle("dbgext-marked", here.length > 0);
+    row.classList.toggle("dbgext-breakpoint", isSet);
+    return row;
+  });
+}
+
+function drawVariables(view) {
+  const differing = (view.differing ?? []).map(({ name, values }) => {
+    const rows = values.map(([ranks, value]) => element("div", "", rankTag(ranks), ` ${value}`));
+    return element("div", "differing", element("b", "", name), element("div", "values", ...rows));
+  });
+  const same = Object.entries(view.locals).map(([name, value]) => element("div", "", element("b", "", name), ` = ${value}`));
+  return [...differing, ...same];
 }
 
 function makePanes(model, run) {
-  const [source, stack, variables] = ["source", "stack", "locals"].map((name) => element("div", name));
+  const [sets, source, stack, variables] = ["sets", "source", "stack", "locals"].map((name) => element("div", name));
+  const panes = element("div", "panes", source, element("div", "side", stack, variables));
   const fileName = (file) => file.split("/").at(-1);
   let shownPlace = "";
   const update = () => {
     const view = model.get("view");
-    if (!view.source) return [source, stack, variables].forEach((pane) => pane.replaceChildren());
-    const { file, first, current, lines } = view.source;
-    const rows = lines.map((text, index) => {
-      const number = first + index;
-      const isSet = view.breakpoints.includes(number);
-      const gutter = button("gutter", () => run(`${isSet ? "clear" : "break"} ${file}:${number}`), `${isSet ? "● " : ""}${number}`);
-      Object.assign(gutter, { title: `${isSet ? "Clear the" : "Set a"} breakpoint`, tabIndex: -1 });
-      const row = element("div", "line", gutter, element("span", "", text));
-      row.classList.toggle("dbgext-current", number === current);
-      row.classList.toggle("dbgext-breakpoint", isSet);
-      return row;
-    });
+    const inGroup = Boolean(view.sets);
+    panes.classList.toggle("dbgext-of-group", inGroup);
+    if (!view.source) return [sets, source, stack, variables].forEach((pane) => pane.replaceChildren());
+    const { file, current } = view.source;
+    const rows = drawSource(view, run, inGroup);
     const scrolled = [source.scrollTop, stack.scrollTop];
+    sets.replaceChildren(...drawSets(view.sets ?? [], run));
     source.replaceChildren(...(rows.length ? rows : [`The rank cannot read ${file}.`]));
     const frames = view.stack.map((frame, index) => {
       const row = button(frame.own ? "frame" : "library", () => run(`frame ${index}`), `${frame.function}  ${fileName(frame.file)}:${frame.line}`);
@@ -118,9 +171,7 @@ function makePanes(model, run) {
       return row;
     });
     stack.replaceChildren(...frames);
-    variables.replaceChildren(
-      ...Object.entries(view.locals).map(([name, value]) => element("div", "", element("b", "", name), ` = ${value}`)),
-    );
+    variables.replaceChildren(...drawVariables(view));
     [source.scrollTop, stack.scrollTop] = scrolled;
     // The panes follow the rank. While it stays, as when a breakpoint is set, they stay where the user put them.
     const place = JSON.stringify([model.get("rank"), file, current, view.selected]);
@@ -133,7 +184,7 @@ function makePanes(model, run) {
       }
     });
   };
-  return [element("div", "panes", source, element("div", "side", stack, variables)), update];
+  return [element("div", "", sets, panes), update];
 }
 
 function makePrompt(model, run) {
@@ -183,7 +234,8 @@ function makePrompt(model, run) {
     input.setRangeText(common, start, text.length, "end");
     hints.textContent = matches.length > 1 ? matches.slice(0, 40).join("  ") : "";
   };
-  return [element("div", "", element("label", "prompt", "(Pdb)", input), hints), input, complete];
+  const sign = element("span", "");
+  return [element("div", "", element("label", "prompt", sign, input), hints), sign, input, complete];
 }
 
 function render({ model, el }) {
@@ -192,7 +244,7 @@ function render({ model, el }) {
   const freshness = showFreshness(model, root);
   const [toolbar, updateToolbar] = makeToolbar(model, run, freshness.age);
   const [panes, updatePanes] = makePanes(model, run);
-  const [prompt, input, complete] = makePrompt(model, run);
+  const [prompt, sign, input, complete] = makePrompt(model, run);
   const warning = element("div", "warning");
   const transcript = element("pre", "transcript");
   transcript.setAttribute("role", "log");
@@ -206,6 +258,7 @@ function render({ model, el }) {
     updateToolbar();
     warning.textContent = model.get("warning");
     queued.textContent = describeQueue(model.get("queued") ?? [], model.get("mode"));
+    sign.textContent = model.get("prompt") || "(Pdb)";
     input.disabled = model.get("mode") === "closed";
     root.dataset.ready = model.get("ready");
   };
@@ -216,7 +269,7 @@ function render({ model, el }) {
   // The kernel asks whether a page still shows this console. Timers would not do: hidden tabs throttle them.
   const onMessage = (message) => (message.ping ? model.send({ action: "pong" }) : complete(message));
   const listeners = [
-    ...["rank", "mode", "ready", "warning", "queued"].map((name) => [`change:${name}`, updateState]),
+    ...["rank", "ranks", "prompt", "mode", "ready", "can_interrupt", "warning", "queued"].map((name) => [`change:${name}`, updateState]),
     ["change:transcript", updateTranscript],
     ["change:view", updatePanes],
     ["msg:custom", onMessage],

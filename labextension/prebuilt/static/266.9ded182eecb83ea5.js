@@ -1,4 +1,4 @@
-"use strict";(self.rspackChunkdbgext=self.rspackChunkdbgext||[]).push([[266],{706(e,t,a){var o=a(601),r=a.n(o),n=a(314),i=(a.n(n))()(r());i.push([e.id,`.dbgext-console {
+"use strict";(self.rspackChunkdbgext=self.rspackChunkdbgext||[]).push([[266],{706(e,t,a){var o=a(601),r=a.n(o),n=a(314),d=(a.n(n))()(r());d.push([e.id,`.dbgext-console {
   --line: 1px solid var(--jp-border-color2, #ddd);
   border: var(--line);
   border-radius: 4px;
@@ -24,13 +24,23 @@
   padding: 1px 8px;
 }
 .dbgext-toolbar button:disabled { opacity: 0.45; }
-.dbgext-rank { width: 5em; }
+.dbgext-rank { width: 6em; }
 .dbgext-mode { font-weight: 600; margin: 0 4px 0 8px; }
 .dbgext-toolbar .dbgext-age { margin-right: auto; }
 .dbgext-console div.dbgext-halt { margin: 4px 8px; }
 .dbgext-problem { color: var(--jp-error-color1, #c00); }
 .dbgext-warning:not(:empty), .dbgext-queued:not(:empty) { background: #e69f0033; padding: 3px 8px; }
 .dbgext-panes { border-bottom: var(--line); display: flex; height: 200px; }
+.dbgext-panes.dbgext-of-group { height: 260px; }
+.dbgext-sets:not(:empty) { border-bottom: var(--line); display: flex; flex-wrap: wrap; gap: 0 12px; max-height: 64px; overflow: auto; padding: 2px 4px; }
+.dbgext-console .dbgext-widen { color: var(--jp-content-link-color, #0072b2); margin-left: auto; }
+.dbgext-tag { background: #0072b2; border-radius: 3px; color: #fff; padding: 0 4px; }
+.dbgext-tag.dbgext-unfocused { background: #767676; }
+.dbgext-tags { display: inline-flex; gap: 2px; min-width: 5.5em; padding-left: 4px; }
+.dbgext-of-group .dbgext-gutter { width: 4em; }
+.dbgext-marked { background: #0072b21a; }
+.dbgext-differing { background: #e69f0022; display: flex; gap: 8px; margin-bottom: 2px; min-width: max-content; }
+.dbgext-values { display: flex; flex-direction: column; gap: 1px; }
 .dbgext-source { flex: 3; min-width: 0; overflow: auto; position: relative; white-space: pre; }
 .dbgext-side { border-left: var(--line); display: flex; flex: 2; flex-direction: column; min-width: 0; }
 .dbgext-stack { border-bottom: var(--line); flex: none; max-height: 42%; overflow: auto; position: relative; }
@@ -42,10 +52,10 @@
 .dbgext-line { min-width: max-content; }
 .dbgext-console .dbgext-current { background: #0072b233; }
 .dbgext-console .dbgext-transcript { font: inherit; margin: 0; max-height: 200px; overflow: auto; overflow-wrap: anywhere; padding: 4px 8px; white-space: pre-wrap; }
-.dbgext-prompt { border-top: var(--line); display: flex; gap: 6px; padding: 4px 8px; }
+.dbgext-prompt { white-space: pre; border-top: var(--line); display: flex; gap: 6px; padding: 4px 8px; }
 .dbgext-input { flex: 1; min-width: 0; padding: 0 2px; resize: none; }
 .dbgext-hints:not(:empty) { padding: 0 8px 4px; }
-`,""]),a.d(t,{},{A:i})},64(e,t,a){var o=a(601),r=a.n(o),n=a(314),i=(a.n(n))()(r());i.push([e.id,`.dbgext-age { color: var(--jp-ui-font-color2, #666); font-family: var(--jp-ui-font-family, sans-serif); font-variant-numeric: tabular-nums; font-weight: 400; white-space: nowrap; }
+`,""]),a.d(t,{},{A:d})},64(e,t,a){var o=a(601),r=a.n(o),n=a(314),d=(a.n(n))()(r());d.push([e.id,`.dbgext-age { color: var(--jp-ui-font-color2, #666); font-family: var(--jp-ui-font-family, sans-serif); font-variant-numeric: tabular-nums; font-weight: 400; white-space: nowrap; }
 .dbgext-halt:not([hidden]) {
   align-items: baseline;
   border: 1px dashed var(--jp-ui-font-color2, #666);
@@ -73,7 +83,7 @@ div.dbgext-halt > button {
 [data-live="false"] [data-fades="partly"] { filter: grayscale(0.6); }
 [data-live="false"] [data-fades] [data-fades] { filter: none; opacity: 1; }
 [data-live="false"] [data-fades] .banner { background: #8882; border-color: #888; }
-`,""]),a.d(t,{},{A:i})},141(e,t,a){var o=a(601),r=a.n(o),n=a(314),i=(a.n(n))()(r());i.push([e.id,`:root { --dbgext-click-hint: inline; }
+`,""]),a.d(t,{},{A:d})},141(e,t,a){var o=a(601),r=a.n(o),n=a(314),d=(a.n(n))()(r());d.push([e.id,`:root { --dbgext-click-hint: inline; }
 .dbgext-rank-card {
   background: var(--jp-layout-color1, Canvas);
   border: 1px solid #888;
@@ -96,7 +106,7 @@ div.dbgext-halt > button {
   margin-right: 6px;
   padding: 1px 8px;
 }
-`,""]),a.d(t,{},{A:i})},646(e,t,a){var o=a(601),r=a.n(o),n=a(314),i=a.n(n),d=a(706),p=a(64),s=a(141),l=i()(r());l.i(d.A),l.i(p.A),l.i(s.A),l.push([e.id,`.dbgext-panel {
+`,""]),a.d(t,{},{A:d})},646(e,t,a){var o=a(601),r=a.n(o),n=a(314),d=a.n(n),i=a(706),p=a(64),l=a(141),s=d()(r());s.i(i.A),s.i(p.A),s.i(l.A),s.push([e.id,`.dbgext-panel {
   background: var(--jp-layout-color1);
   color: var(--jp-ui-font-color1);
   font-size: var(--jp-ui-font-size1);
@@ -292,4 +302,4 @@ div.dbgext-halt > button {
   max-height: none;
   min-height: 0;
 }
-`,""]),a.d(t,{},{A:l})},314(e){e.exports=function(e){var t=[];return t.toString=function(){return this.map(function(t){var a="",o=void 0!==t[5];return t[4]&&(a+="@supports (".concat(t[4],") {")),t[2]&&(a+="@media ".concat(t[2]," {")),o&&(a+="@layer".concat(t[5].length>0?" ".concat(t[5]):""," {")),a+=e(t),o&&(a+="}"),t[2]&&(a+="}"),t[4]&&(a+="}"),a}).join("")},t.i=function(e,a,o,r,n){"string"==typeof e&&(e=[[null,e,void 0]]);var i={};if(o)for(var d=0;d<this.length;d++){var p=this[d][0];null!=p&&(i[p]=!0)}for(var s=0;s<e.length;s++){var l=[].concat(e[s]);o&&i[l[0]]||(void 0!==n&&(void 0===l[5]||(l[1]="@layer".concat(l[5].length>0?" ".concat(l[5]):""," {").concat(l[1],"}")),l[5]=n),a&&(l[2]&&(l[1]="@media ".concat(l[2]," {").concat(l[1],"}")),l[2]=a),r&&(l[4]?(l[1]="@supports (".concat(l[4],") {").concat(l[1],"}"),l[4]=r):l[4]="".concat(r)),t.push(l))}},t}},601(e){e.exports=function(e){return e[1]}},665(e,t,a){a.r(t);var o=a(72),r=a.n(o),n=a(825),i=a.n(n),d=a(659),p=a.n(d),s=a(56),l=a.n(s),c=a(540),x=a.n(c),g=a(113),b=a.n(g),u=a(646),f={};f.styleTagTransform=b(),f.setAttributes=l(),f.insert=p().bind(null,"head"),f.domAPI=i(),f.insertStyleElement=x(),r()(u.A,f);let h=u.A&&u.A.locals?u.A.locals:void 0;a.d(t,{},{default:h})},72(e){var t=[];function a(e){for(var a=-1,o=0;o<t.length;o++)if(t[o].identifier===e){a=o;break}return a}function o(e,o){for(var r={},n=[],i=0;i<e.length;i++){var d=e[i],p=o.base?d[0]+o.base:d[0],s=r[p]||0,l="".concat(p," ").concat(s);r[p]=s+1;var c=a(l),x={css:d[1],media:d[2],sourceMap:d[3],supports:d[4],layer:d[5]};if(-1!==c)t[c].references++,t[c].updater(x);else{var g=function(e,t){var a=t.domAPI(t);return a.update(e),function(t){t?(t.css!==e.css||t.media!==e.media||t.sourceMap!==e.sourceMap||t.supports!==e.supports||t.layer!==e.layer)&&a.update(e=t):a.remove()}}(x,o);o.byIndex=i,t.splice(i,0,{identifier:l,updater:g,references:1})}n.push(l)}return n}e.exports=function(e,r){var n=o(e=e||[],r=r||{});return function(e){e=e||[];for(var i=0;i<n.length;i++){var d=a(n[i]);t[d].references--}for(var p=o(e,r),s=0;s<n.length;s++){var l=a(n[s]);0===t[l].references&&(t[l].updater(),t.splice(l,1))}n=p}}},659(e){var t={};e.exports=function(e,a){var o=function(e){if(void 0===t[e]){var a=document.querySelector(e);if(window.HTMLIFrameElement&&a instanceof window.HTMLIFrameElement)try{a=a.contentDocument.head}catch(e){a=null}t[e]=a}return t[e]}(e);if(!o)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");o.appendChild(a)}},540(e){e.exports=function(e){var t=document.createElement("style");return e.setAttributes(t,e.attributes),e.insert(t,e.options),t}},56(e,t,a){e.exports=function(e){var t=a.nc;t&&e.setAttribute("nonce",t)}},825(e){e.exports=function(e){if("u"<typeof document)return{update:function(){},remove:function(){}};var t=e.insertStyleElement(e);return{update:function(a){var o,r,n;o="",a.supports&&(o+="@supports (".concat(a.supports,") {")),a.media&&(o+="@media ".concat(a.media," {")),(r=void 0!==a.layer)&&(o+="@layer".concat(a.layer.length>0?" ".concat(a.layer):""," {")),o+=a.css,r&&(o+="}"),a.media&&(o+="}"),a.supports&&(o+="}"),(n=a.sourceMap)&&"u">typeof btoa&&(o+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),e.styleTagTransform(o,t,e.options)},remove:function(){var e;null===(e=t).parentNode||e.parentNode.removeChild(e)}}}},113(e){e.exports=function(e,t){if(t.styleSheet)t.styleSheet.cssText=e;else{for(;t.firstChild;)t.removeChild(t.firstChild);t.appendChild(document.createTextNode(e))}}}}]);
+`,""]),a.d(t,{},{A:s})},314(e){e.exports=function(e){var t=[];return t.toString=function(){return this.map(function(t){var a="",o=void 0!==t[5];return t[4]&&(a+="@supports (".concat(t[4],") {")),t[2]&&(a+="@media ".concat(t[2]," {")),o&&(a+="@layer".concat(t[5].length>0?" ".concat(t[5]):""," {")),a+=e(t),o&&(a+="}"),t[2]&&(a+="}"),t[4]&&(a+="}"),a}).join("")},t.i=function(e,a,o,r,n){"string"==typeof e&&(e=[[null,e,void 0]]);var d={};if(o)for(var i=0;i<this.length;i++){var p=this[i][0];null!=p&&(d[p]=!0)}for(var l=0;l<e.length;l++){var s=[].concat(e[l]);o&&d[s[0]]||(void 0!==n&&(void 0===s[5]||(s[1]="@layer".concat(s[5].length>0?" ".concat(s[5]):""," {").concat(s[1],"}")),s[5]=n),a&&(s[2]&&(s[1]="@media ".concat(s[2]," {").concat(s[1],"}")),s[2]=a),r&&(s[4]?(s[1]="@supports (".concat(s[4],") {").concat(s[1],"}"),s[4]=r):s[4]="".concat(r)),t.push(s))}},t}},601(e){e.exports=function(e){return e[1]}},665(e,t,a){a.r(t);var o=a(72),r=a.n(o),n=a(825),d=a.n(n),i=a(659),p=a.n(i),l=a(56),s=a.n(l),x=a(540),g=a.n(x),c=a(113),b=a.n(c),u=a(646),f={};f.styleTagTransform=b(),f.setAttributes=s(),f.insert=p().bind(null,"head"),f.domAPI=d(),f.insertStyleElement=g(),r()(u.A,f);let h=u.A&&u.A.locals?u.A.locals:void 0;a.d(t,{},{default:h})},72(e){var t=[];function a(e){for(var a=-1,o=0;o<t.length;o++)if(t[o].identifier===e){a=o;break}return a}function o(e,o){for(var r={},n=[],d=0;d<e.length;d++){var i=e[d],p=o.base?i[0]+o.base:i[0],l=r[p]||0,s="".concat(p," ").concat(l);r[p]=l+1;var x=a(s),g={css:i[1],media:i[2],sourceMap:i[3],supports:i[4],layer:i[5]};if(-1!==x)t[x].references++,t[x].updater(g);else{var c=function(e,t){var a=t.domAPI(t);return a.update(e),function(t){t?(t.css!==e.css||t.media!==e.media||t.sourceMap!==e.sourceMap||t.supports!==e.supports||t.layer!==e.layer)&&a.update(e=t):a.remove()}}(g,o);o.byIndex=d,t.splice(d,0,{identifier:s,updater:c,references:1})}n.push(s)}return n}e.exports=function(e,r){var n=o(e=e||[],r=r||{});return function(e){e=e||[];for(var d=0;d<n.length;d++){var i=a(n[d]);t[i].references--}for(var p=o(e,r),l=0;l<n.length;l++){var s=a(n[l]);0===t[s].references&&(t[s].updater(),t.splice(s,1))}n=p}}},659(e){var t={};e.exports=function(e,a){var o=function(e){if(void 0===t[e]){var a=document.querySelector(e);if(window.HTMLIFrameElement&&a instanceof window.HTMLIFrameElement)try{a=a.contentDocument.head}catch(e){a=null}t[e]=a}return t[e]}(e);if(!o)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");o.appendChild(a)}},540(e){e.exports=function(e){var t=document.createElement("style");return e.setAttributes(t,e.attributes),e.insert(t,e.options),t}},56(e,t,a){e.exports=function(e){var t=a.nc;t&&e.setAttribute("nonce",t)}},825(e){e.exports=function(e){if("u"<typeof document)return{update:function(){},remove:function(){}};var t=e.insertStyleElement(e);return{update:function(a){var o,r,n;o="",a.supports&&(o+="@supports (".concat(a.supports,") {")),a.media&&(o+="@media ".concat(a.media," {")),(r=void 0!==a.layer)&&(o+="@layer".concat(a.layer.length>0?" ".concat(a.layer):""," {")),o+=a.css,r&&(o+="}"),a.media&&(o+="}"),a.supports&&(o+="}"),(n=a.sourceMap)&&"u">typeof btoa&&(o+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),e.styleTagTransform(o,t,e.options)},remove:function(){var e;null===(e=t).parentNode||e.parentNode.removeChild(e)}}}},113(e){e.exports=function(e,t){if(t.styleSheet)t.styleSheet.cssText=e;else{for(;t.firstChild;)t.removeChild(t.firstChild);t.appendChild(document.createTextNode(e))}}}}]);
