@@ -66,6 +66,8 @@ def assert_read_only(job):
     assert job.stacks().failures == {}
     with pytest.raises(DbgextError, match="--read-only"):
         job.eval("1")
+    with pytest.raises(DbgextError, match="--read-only, which refuses fetch"):
+        job.eval("1", fetch=True)
 
 
 @each_launcher

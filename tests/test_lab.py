@@ -12,7 +12,17 @@ from playwright.sync_api import expect
 
 from dbgext.frontends.page import PAGE_LEASE_S
 from tests.harness import DBGEXT, ROOT, TESTS, line_of, need_program, wait_for
-from tests.lab import Lab, browser_page, button, click_cell, enter, open_notebook, reload_with, screenshot
+from tests.lab import (
+    Lab,
+    browser_page,
+    button,
+    click_cell,
+    collect_errors,
+    enter,
+    open_notebook,
+    reload_with,
+    screenshot,
+)
 from tests.test_console import LOOP, moves
 
 pytestmark = pytest.mark.browser
@@ -144,16 +154,70 @@ def test_the_wait_graph_is_drawn(jobs):
         screenshot(page.locator(".dbgext"), "verdict")
 
 
-def test_the_terminal_console_has_completion_and_history(jobs):
-    job = jobs.start(LOOP).wait_for_log("READY")
+def test_a_group_in_the_widget_from_a_divergence_to_a_plot(jobs):
+    script = jobs.write((ROOT / "dbgext/launching/demos/branch.py").read_text())
+    jobs.start(script, 4).wait_for_log("is paused at the breakpoint", 4)
+    with browser_page(height=1000) as page:
+        errors = collect_errors(page)
+        open_notebook(jobs, page, ["%load_ext dbgext\n%dist_pdb --ranks all", "%dist_eval --fetch batches"])
+        console = page.locator(".dbgext-console")
+        log, line = console.get_by_role("log"), lambda text: console.locator(".dbgext-line", has_text=text)
+        expect(console.get_by_label("pdb on ranks")).to_have_value("0-3")
+        expect(page.locator(".jp-OutputArea").last).to_contain_text("array(float32, shape=[20, 16]")
+        for branch in ("if rank == 0:", "if loss > limit:"):
+            button(console, "Diverge").click()
+            expect(log).to_contain_text(branch + "\n  rank ")
+        expect(line("continue").locator(".dbgext-tag")).to_have_text("2")
+        expect(line("gradient = weight").locator(".dbgext-tag")).to_have_text("0-1,3")
+        expect(console.locator(".dbgext-locals > div").first).to_have_class("dbgext-differing")
+        screenshot(page, "group")
+
+        console.locator(".dbgext-set", has_text="0-1,3").click()
+        expect(console.locator(".dbgext-prompt")).to_contain_text("(Pdb 0-1,3)")
+        enter(console, "n")
+        enter(console, "n")
+        expect(console.locator(".dbgext-sets")).to_contain_text("all_reduce #13, which rank 2 has not joined")
+        expect(console).to_have_attribute("data-ready", "true")
+        screenshot(page, "group-waiting")
+        button(console, "Focus on all").click()
+        enter(console, "p step")
+        expect(log).to_contain_text("[0-3] 12")
+
+        console.get_by_label("pdb on ranks").fill("0,3")
+        console.get_by_label("pdb on ranks").press("Enter")
+        expect(log).to_contain_text("--- ranks 0,3 ---")
+        assert errors == []
+
+
+def in_a_terminal(jobs, *arguments):
     tmux = [need_program("tmux"), "-S", str(jobs.folder / "tmux")]
-    jobs.spawn([*tmux, "new-session", "-d", shlex.join([*DBGEXT, "pdb"]) + "; echo left; read line"]).finish()
+    command = shlex.join([*DBGEXT, *arguments]) + "; echo left; read line"
+    jobs.spawn([*tmux, "new-session", "-d", "-x", "120", "-y", "60", command]).finish()
 
     def type_and_see(keys, text, count=1):
         subprocess.run([*tmux, "send-keys", *keys], check=True)
         screen = lambda: subprocess.check_output([*tmux, "capture-pane", "-p"], text=True)  # noqa: E731
         wait_for(lambda: screen().count(text) >= count, screen, timeout=20)
 
+    return type_and_see
+
+
+def test_a_group_in_a_terminal(jobs):
+    job = jobs.start(LOOP).wait_for_log("READY", 2)
+    type_and_see = in_a_terminal(jobs, "pdb", "--ranks", "all")
+    type_and_see([""], "[0-1] > train.py")
+    type_and_see(["div", "Tab"], "diverge")
+    type_and_see(["C-u", "diverge", "Enter"], "have not diverged so far")
+    type_and_see(["C-c"], "Interrupted before the ranks diverged")
+    type_and_see(["focus 1", "Enter"], "(Pdb 1)")
+    type_and_see(["c", "Enter"], "which rank 0 has not joined\n(Pdb 1)")
+    type_and_see(["C-d"], "left")
+    moves(job)
+
+
+def test_the_terminal_console_has_completion_and_history(jobs):
+    job = jobs.start(LOOP).wait_for_log("READY")
+    type_and_see = in_a_terminal(jobs, "pdb")
     type_and_see([""], "(Pdb)")
     type_and_see(["p scal", "Tab"], "p scale")
     type_and_see(["(21)", "Enter"], "42\n(Pdb)")

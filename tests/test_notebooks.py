@@ -22,6 +22,7 @@ FINDS = {
     "07_your_own_handler": ["'batches': 9", "'True'"],
     "08_nan": ["DIVERGED: in step 40, the model's input args[0] was NaN on rank 2", "[5]"],
     "09_drift": ["rank 0 has drifted", "another on rank 0", "0.001"],
+    "10_diverge": ["if loss > limit:\\n  rank 2 goes to line", "[0-3] 12", "{0: ", "(12, 5)"],
 }
 
 

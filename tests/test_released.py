@@ -32,6 +32,7 @@ def broken(then, now, path=""):
 
 
 def takes_the_same_calls(then, now):
+    now = [name if (name := each.partition("=")[0]) in then else each for each in now]  # It may gain a default.
     positional = [each for each in then if not each.startswith("*")]
     are_optional = all("=" in each or each.startswith(("**", "...")) for each in now if each not in then)
     return now[: len(positional)] == positional and set(then) <= set(now) and are_optional
@@ -45,6 +46,8 @@ def pinned(release, part):
     ("now", "breaks"),
     [
         ({"f": {"parameters": ["a", "b=1", "new=2", "*c=3"]}, "columns": ["new", "x"], "new": {}}, False),
+        ({"f": {"parameters": ["a=0", "b=1", "*c=3"]}, "columns": ["x"]}, False),
+        ({"f": {"parameters": ["a", "b", "*c=3"]}, "columns": ["x"]}, True),
         ({"f": {"parameters": ["a", "new=2", "b=1", "*c=3"]}, "columns": ["x"]}, True),
         ({"f": {"parameters": ["a", "b=2", "*c=3"]}, "columns": ["x"]}, True),
         ({"f": {"parameters": ["a", "b=1", "*c=3", "*needed"]}, "columns": ["x"]}, True),

@@ -39,10 +39,10 @@ def copy(params: TicketParams) -> Layout:
     return {"nodes": parcel.nodes}
 
 
-def part(params: PartParams) -> tuple[Empty, bytes]:
+def part(params: PartParams) -> tuple[Empty, bytes | memoryview]:
     parcel, start = _find(params), params["offset"]
     end = min(start + min(params["length"], MAX_FETCHED_PART_BYTES), parcel.size)
-    return {}, parcel.content[start:end] if parcel.content else b""
+    return {}, memoryview(parcel.content)[start:end] if parcel.content else b""
 
 
 def drop(params: TicketParams) -> Empty:

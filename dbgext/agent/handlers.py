@@ -130,7 +130,9 @@ def _setup(_params: Params) -> RankSetup:
     }
 
 
-def _with_bytes(handler: Handler[Asked, Reply], serve: Callable[[Asked], tuple[Reply, bytes]]) -> tuple[str, Serve]:
+def _with_bytes(
+    handler: Handler[Asked, Reply], serve: Callable[[Asked], tuple[Reply, bytes | memoryview]]
+) -> tuple[str, Serve]:
     return handler.name, cast(Serve, serve)
 
 

@@ -27,7 +27,7 @@ _LEAN = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRI
 _MAX_QUICK_RESTARTS = 5
 _PR_SET_PTRACER = 0x59616D61
 
-Serve: TypeAlias = Callable[[Params], tuple[object, bytes]]
+Serve: TypeAlias = Callable[[Params], tuple[object, bytes | memoryview]]
 
 
 def spawn_sidecar(setup: SidecarSetup) -> socket.socket:

@@ -1,5 +1,6 @@
 """A value of the job's as nodes and bytes. Its size is known before anything is copied, and nothing is pickled."""
 
+import contextlib
 import dataclasses
 import math
 import mmap
@@ -35,7 +36,10 @@ class Parcel:
     def fill(self, patience: float) -> None:
         """Copy, and let go of the job's objects."""
         sources, self._sources = self._sources, []
-        self.content = mmap.mmap(-1, self.size + 1)  # A bytearray would hold the GIL while it is cleared.
+        # A bytearray would hold the GIL while it is cleared. Faults of small pages would take most of the time.
+        self.content = mmap.mmap(-1, self.size + 1, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        with contextlib.suppress(OSError):
+            self.content.madvise(mmap.MADV_HUGEPAGE)
         for node, source in sources:
             if node["size"]:
                 _copy(source, node, self.content, patience)

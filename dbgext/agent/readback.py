@@ -10,7 +10,8 @@ from dbgext.agent import torch_names as names
 from dbgext.agent.torch_types import Tensor
 from dbgext.protocol.errors import DbgextError
 
-_PIECE_BYTES = 32 << 20  # Of the memory that a view spans, which can be far more than it holds.
+# Of the memory that a view spans, which can be far more than it holds. On a device, each piece waits for the stream.
+_HOST_PIECE_BYTES, _DEVICE_PIECE_BYTES = 2 << 20, 64 << 20
 _POLL_S = 0.002
 _FREED = "its memory is freed, as FSDP does between uses"
 
@@ -39,7 +40,7 @@ def copy_into(copy: Tensor, data: Tensor, patience: float) -> None:
 
 
 def _copy_in_pieces(copy: Tensor, data: Tensor) -> None:
-    if tensors.span(data) * data.element_size() > _PIECE_BYTES:
+    if tensors.span(data) * data.element_size() > (_HOST_PIECE_BYTES if data.is_cpu else _DEVICE_PIECE_BYTES):
         dim = max(range(data.dim()), key=lambda each: (data.shape[each] > 1) * data.stride()[each])
         half = data.shape[dim] // 2
         for start, length in ((0, half), (half, data.shape[dim] - half)):

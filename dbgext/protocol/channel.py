@@ -23,6 +23,7 @@ from dbgext.protocol.messages.stacks import Threads
 
 Details = TypeVar("Details", bound=Mapping[str, object])
 _LENGTHS = struct.Struct("!II")
+_LARGEST_READ = 4 << 20  # A length may be garbage.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ EXIT_CALL = Event("exit_call", Raised)
 FAREWELL = Event("farewell", messages.Farewell)
 
 
-def encode(message: Mapping[str, object], blob: bytes = b"") -> bytes:
+def encode(message: Mapping[str, object], blob: bytes | memoryview = b"") -> bytes:
     text = json.dumps(message, default=str).encode()
     return _LENGTHS.pack(len(text), len(blob)) + text + blob
 
@@ -84,9 +85,10 @@ def receive(connection: socket.socket) -> tuple[messages.Frame, bytes]:
 
 
 def _exactly(connection: socket.socket, count: int) -> bytes:
-    data = bytearray()
-    while len(data) < count:
-        if not (chunk := connection.recv(min(count - len(data), 1 << 20))):
+    chunks = []
+    while count:
+        if not (chunk := connection.recv(min(count, _LARGEST_READ), socket.MSG_WAITALL)):
             raise EOFError
-        data += chunk
-    return bytes(data)
+        chunks.append(chunk)
+        count -= len(chunk)
+    return b"".join(chunks)  # Of a single chunk, that makes no copy.

@@ -21,9 +21,13 @@ def reply_context(status: int, nonce: str) -> str:
     return f"reply {status} {nonce}"
 
 
-def seal(secret: bytes, context: str, envelope: Envelope, body: bytes) -> dict[str, str]:
-    """The headers that vouch for a message."""
-    sealed: Envelope = {"version": VERSION, **envelope, "sha256": hashlib.sha256(body).hexdigest()}
+def seal(secret: bytes, context: str, envelope: Envelope, body: bytes, attached: bytes = b"") -> dict[str, str]:
+    """The headers that vouch for a message. What is `attached` follows the body, as a part of it."""
+    digest = hashlib.sha256(body)
+    digest.update(attached)
+    sealed: Envelope = {"version": VERSION, **envelope, "sha256": digest.hexdigest()}
+    if attached:
+        sealed["attached"] = len(attached)
     text = json.dumps(sealed)
     return {ENVELOPE_HEADER: text, SIGNATURE_HEADER: _signature(secret, context, text)}
 

@@ -36,7 +36,9 @@ def parse_head(data: bytes | bytearray) -> Head | None:
     return Head(start, headers, end + 4, int(length))
 
 
-def format_message(start_line: str, headers: dict[str, str], body: bytes) -> bytes:
-    fields = {**headers, "Content-Type": "application/json", "Content-Length": len(body), "Connection": "close"}
+def format_message(start_line: str, headers: dict[str, str], body: bytes, follows: int = 0) -> bytes:
+    """The caller sends the last bytes of the body, as many as `follows`, by itself."""
+    length = len(body) + follows
+    fields = {**headers, "Content-Type": "application/json", "Content-Length": length, "Connection": "close"}
     head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
     return f"{start_line}\r\n{head}\r\n".encode("latin-1") + body

@@ -9,7 +9,6 @@ from dbgext.protocol import signing
 from dbgext.protocol.failures import Code
 from dbgext.protocol.messages.common import Envelope, Refusal
 from dbgext.protocol.process import Process
-from dbgext.protocol.replies import WithBytes
 from dbgext.protocol.wire import Head, format_message
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -69,15 +68,13 @@ class Gate:
             return None
         return 401, {"error": "the request was changed on its way", "code": Code.BAD_REQUEST}
 
-    def reply(self, ticket: Ticket, status: int, content: object) -> bytes:
-        content, attached = content if isinstance(content, WithBytes) else (content, b"")
-        body = json.dumps(content, separators=(",", ":")).encode() + attached
+    def reply(self, ticket: Ticket, status: int, content: object, attached: bytes = b"") -> bytes:
+        """Without the attached bytes, which are to be sent after it."""
+        body = json.dumps(content, separators=(",", ":")).encode()
         context = signing.reply_context(status, ticket.envelope.get("nonce", ""))
-        envelope: Envelope = {"received": ticket.received, "sent": time.time()}
-        if attached:
-            envelope["attached"] = len(attached)
-        headers = signing.seal(self._secret, context, envelope, body)
-        return format_message(f"HTTP/1.1 {status} {'OK' if status == 200 else 'Refused'}", headers, body)
+        times: Envelope = {"received": ticket.received, "sent": time.time()}
+        headers = signing.seal(self._secret, context, times, body, attached)
+        return format_message(f"HTTP/1.1 {status} {'OK' if status == 200 else 'Refused'}", headers, body, len(attached))
 
     def _remember(self, nonce: str, expires: float, now: float) -> None:
         self._nonces[nonce] = expires

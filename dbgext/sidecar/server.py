@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from dbgext.protocol.failures import Code, failure_of
 from dbgext.protocol.messages.common import Params, Refusal
+from dbgext.protocol.replies import WithBytes
 from dbgext.protocol.wire import Head, WireError, parse_head
 from dbgext.sidecar.gate import MAX_BODY_BYTES, UNAUTHORISED, Gate, Objection, Ticket
 
@@ -106,10 +107,13 @@ class Server:
 
     def _work(self, connection: socket.socket, ticket: Ticket, body: bytes) -> None:
         try:
-            reply = self._gate.reply(ticket, *self._answer(ticket.path, body))
+            status, answer = self._answer(ticket.path, body)
+            content, attached = answer if isinstance(answer, WithBytes) else (answer, b"")
+            reply = self._gate.reply(ticket, status, content, attached)
             with contextlib.suppress(OSError):
                 connection.settimeout(_SEND_TIMEOUT_S)
                 connection.sendall(reply)
+                connection.sendall(attached)
         finally:
             connection.close()
             self._workers.release()
