@@ -149,7 +149,7 @@ def test_a_snapshot_foresees_nothing_once_the_log_shows_the_end(tmp_path):
     verdict = diagnosed(tmp_path, {"hang.zip": SNAPSHOT.read_bytes(), "job.log": timed_out(0, 1, at=SAVED_AT + 600)})
     assert gist(verdict) == ("hung", "mismatch", [2], [])
     assert "cannot recover" not in str(verdict)
-    assert "Next: %dist_stacks --ranks 2" in str(verdict)
+    assert "Next: %dist_stacks --ranks 0,2" in str(verdict)
 
 
 def test_a_failure_comes_before_a_straggler(tmp_path):

@@ -124,7 +124,7 @@ def test_each_shape_of_harmless_branch_is_passed_and_the_bug_behind_it_found(job
             if shape != "variables":
                 assert pdb.run("continue").startswith("[0-2] It is paused at the breakpoint")
     assert re.findall(r"^      (\S+ = .*)", found["variables"], re.MULTILINE)[:3] == [
-        "batch.scores = tensor(from 0.0 to 19.0, shape=[20])",
+        "batch.scores = tensor(from 0.0 to 19.0)",
         "settings.limits['high'] = 4",
         "settings = <Settings>",
     ]
@@ -149,7 +149,8 @@ def test_it_stops_at_a_branch_around_a_collective_before_the_hang(device, jobs):
         assert f"rank 1 goes to line {bug + 2}\n      loss = tensor(9.0)" in found
         assert f"ranks 0,2 go to line {bug + 1}\n      loss = tensor(1.0)" in found
         assert pdb.run("p step == spike_at") == "[0-2] True\n"
-        assert ("cuda:*" in pdb.panes["locals"].get("loss", "")) == (device == "cuda")
+        odd, usual = next(each["values"] for each in pdb.panes["differing"] if each["name"] == "loss")
+        assert (odd[0], odd[1][:11], usual[0], usual[1][:11]) == ("1", "tensor(9.0,", "0,2", "tensor(1.0,")
 
         past_the_bug = pdb.run("diverge", 60)
         assert "cannot go on in step" in past_the_bug

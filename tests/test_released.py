@@ -93,6 +93,10 @@ def test_a_hang_in_ranks_that_still_run_a_release(release, jobs, monkeypatch):
     verdicts = [running.wait_until_hung()]
     port = Registry(jobs.registry).processes(running.name)[0].port
     verdicts.append(dbgext.connect(via=f"127.0.0.1:{port}").diagnose())
+    with pytest.raises(dbgext.DbgextError, match=r"ranks 0-1: they run an older dbgext.* --rank"):
+        running.connect().console("0-1")
+    with pytest.raises(dbgext.DbgextError, match="older"):
+        running.connect().eval("1", fetch=True)
     monkeypatch.setenv("DBGEXT_DIRECT_RANKS", "0")
     verdicts.append(running.connect().diagnose())
     for verdict in verdicts:

@@ -6,8 +6,7 @@ import inspect
 import types
 from types import FrameType
 
-from dbgext.agent import readback, statements, tensors, values, variables
-from dbgext.protocol.errors import DbgextError
+from dbgext.agent import statements, tensor_numbers, values, variables
 
 _MOST_VARIABLES = 20
 _MOST_ELEMENTS = 1 << 22
@@ -52,16 +51,5 @@ def _item(owner: object, index: ast.expr, scope: dict[str, object]) -> object:
 
 
 def _in_words(value: object) -> str:
-    """A condition on a tensor turns on its numbers, so these are read, from a device too."""
-    data = tensors.local_data(value) if tensors.is_tensor(value) else None
-    if data is None or data.numel() > _MOST_ELEMENTS:
-        return values.glance(value)
-    try:
-        summary = values.summarise_tensor(readback.to_host(data, _DEVICE_PATIENCE_S))
-    except DbgextError:
-        return values.glance(value)
-    if "min" not in summary:
-        return values.glance(value)
-    nans = f", {summary['nan_count']:,} NaN" if summary["nan_count"] else ""
-    spread = f"from {summary['min']} to {summary['max']}{nans}, shape={summary['shape']}"
-    return values.with_short_numbers(f"tensor({summary.get('values', spread)})")
+    numbers = tensor_numbers.describe(value, _MOST_ELEMENTS, _DEVICE_PATIENCE_S)
+    return f"tensor({numbers})" if numbers else values.glance(value)

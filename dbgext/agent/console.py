@@ -17,7 +17,20 @@ from collections import deque
 from collections.abc import Iterator
 from types import FrameType
 
-from dbgext.agent import awaited, frames, groups, interrupts, mainthread, output, rank, settings, stillness, values
+from dbgext.agent import (
+    awaited,
+    frames,
+    groups,
+    interrupts,
+    mainthread,
+    output,
+    rank,
+    settings,
+    stillness,
+    tensor_numbers,
+    values,
+    variables,
+)
 from dbgext.agent.debugger import Debugger
 from dbgext.agent.pdb_commands import CommandInterrupted
 from dbgext.agent.threads import start_thread
@@ -355,7 +368,7 @@ class Console:
             with output.capture(self._write):
                 yield
                 if self.mode not in (Mode.RUNNING, Mode.CLOSED):
-                    view = self._debugger.view() | self._view_for_group()
+                    view = self._view_in_group() if self._is_in_group else self._debugger.view()
         except CommandInterrupted:
             self._write("*** Interrupted.\n")
         except Exception as error:
@@ -368,10 +381,13 @@ class Console:
                     self._view = view or self._view
                     self._notify()
 
-    def _view_for_group(self) -> ConsoleView:
-        if not self._is_in_group:
-            return {}
+    def _view_in_group(self) -> ConsoleView:
+        view, own = self._debugger.view(), variables.read_locals(self._debugger.curframe)
+        # Only a stopped rank cannot give its device more work, behind which a copy might wait for ever.
+        numbers = tensor_numbers.in_variables(own, may_read_devices=self._runs_inline())
         return {
+            **view,
+            "locals": {name: numbers.get(name, glance) for name, glance in view["locals"].items()},
             "issued": groups.collective_counts(),
             "awaits": {} if self.mode == Mode.STOPPED else self._awaits,
             "local_rank": settings.local_rank(os.environ),

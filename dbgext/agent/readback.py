@@ -61,7 +61,7 @@ def _caught_up(data: Tensor, patience: float) -> Iterator[None]:
         if captures.is_under_way():
             raise DbgextError("the rank is capturing a CUDA graph. Try again")
         stream, deadline = cuda.current_stream(), time.monotonic() + patience
-        queued = stream if stream.query() else stream.record_event()
+        queued = stream if stream.query() or not patience else stream.record_event()
         while not queued.query():
             if time.monotonic() > deadline:
                 raise DbgextError(f"its GPU has not done the queued work in {patience:.3g} s, and may hang")
