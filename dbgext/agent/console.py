@@ -37,7 +37,7 @@ from dbgext.agent.threads import start_thread
 from dbgext.agent.transcript import Transcript
 from dbgext.protocol.consoles import LEASE_S, Mode
 from dbgext.protocol.errors import DbgextError
-from dbgext.protocol.messages.code import Awaited, CompleteReply, ConsoleState, ConsoleView
+from dbgext.protocol.messages.code import CompleteReply, ConsoleState, ConsoleView
 from dbgext.protocol.messages.walking import Order, Whereabouts
 
 _STOP_WAIT_S = 1.5  # For a blocked call to return, before it is inspected instead.
@@ -81,7 +81,7 @@ class Console:
         self._last_order = 0
         self._runs_on = False  # When the call returns in which it is inspected.
         self._moved_at = time.monotonic()
-        self._awaits: Awaited = {}
+        self._wait: awaited.Wait | None = None
 
     @property
     def pauses_the_rank(self) -> bool:
@@ -241,6 +241,8 @@ class Console:
                     self.close(f"The console was closed: its client was silent for {LEASE_S:g} s.")
                 if self._needs_main_thread and self.mode != Mode.CLOSED:
                     mainthread.call_soon(self._on_main_thread)
+                if self.mode != Mode.INSPECTING and not self._runner:
+                    self._end_wait()
                 if self._runner:
                     self._follow_up_interrupt(self._runner, now)
                 elif self.mode == Mode.BREAKING and now > self._breaking_since + _STOP_WAIT_S:
@@ -251,6 +253,7 @@ class Console:
                     self._notice_blocking(now)
                 self._changed.wait(_TICK_S if self._needs_main_thread or self._runner else _WATCH_S)
             self._view = {}
+            self._end_wait()
             self._debugger.release()
 
     def _notice_blocking(self, now: float) -> None:
@@ -265,6 +268,17 @@ class Console:
             self.mode, self._runs_on = Mode.RUNNING, False
             self._debugger.forget_frames()
             self._notify()
+
+    def _show_wait(self) -> None:
+        with self._changed:
+            if self._wait and self.mode == Mode.INSPECTING:
+                self._view = {**self._view, "awaits": self._wait.awaits}
+                self._notify()
+
+    def _end_wait(self) -> None:
+        wait, self._wait = self._wait, None
+        if wait:
+            wait.is_over.set()
 
     def _runs_inline(self) -> bool:
         return self.mode == Mode.STOPPED and self._stopped_thread == frames.main_thread_id()
@@ -288,7 +302,8 @@ class Console:
             self._debugger.live_thread_id, main = frames.main_thread_id(), frames.training_thread_id()
             stack = frames.thread_stack(main)
             self._debugger.is_stopped = False
-            self._awaits = awaited.describe(stack) if self._is_in_group else {}
+            self._end_wait()
+            self._wait = awaited.Wait(stack, self._show_wait) if self._is_in_group else None
             if main != frames.main_thread_id():
                 self._write(_ON_ANOTHER_THREAD)
             elif not self._is_in_group:
@@ -389,7 +404,7 @@ class Console:
             **view,
             "locals": {name: numbers.get(name, glance) for name, glance in view["locals"].items()},
             "issued": groups.collective_counts(),
-            "awaits": {} if self.mode == Mode.STOPPED else self._awaits,
+            "awaits": self._wait.awaits if self._wait and self.mode != Mode.STOPPED else {},
             "local_rank": settings.local_rank(os.environ),
         }
 

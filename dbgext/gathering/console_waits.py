@@ -32,6 +32,8 @@ class Waits:
     def begin(self, is_hurried: bool = False) -> None:
         """With a command. After an interrupt, the user wants the prompt, and no call is waited for."""
         self._began, self._is_hurried = time.monotonic(), is_hurried
+        if is_hurried:
+            self._told = {}
 
     def describe(self, members: list[RankConsole]) -> dict[int, str]:
         """By rank, what it does."""
