@@ -3,7 +3,7 @@
 import threading
 import time
 
-from dbgext.agent.console import Console
+from dbgext.agent.group_console import GroupConsole
 from dbgext.agent.notices import notice
 from dbgext.protocol.consoles import LEASE_S, Mode
 from dbgext.protocol.errors import DbgextError
@@ -24,10 +24,10 @@ from dbgext.protocol.text import duration, one_line
 
 opened = threading.Condition()
 waiting_threads: set[int] = set()  # Those that have stopped by themselves, and wait for a console.
-_console: Console | None = None
+_console: GroupConsole | None = None
 
 
-def current() -> Console | None:
+def current() -> GroupConsole | None:
     return _console if _console and _console.mode != Mode.CLOSED else None
 
 
@@ -44,7 +44,7 @@ def open_console(params: OpenParams) -> Empty:
             other.id, other.user = params["console"], one_line(params["user"])  # A stopped rank stays stopped.
             other.take_over(is_in_group)
         if not other:
-            _console = Console(params["console"], one_line(params["user"]), is_in_group)
+            _console = GroupConsole(params["console"], one_line(params["user"]), is_in_group)
             _console.peers_are_safe = params["peers_are_safe"]
             _console.start(break_in=not waiting_threads)
             opened.notify_all()
@@ -52,7 +52,7 @@ def open_console(params: OpenParams) -> Empty:
     return {}
 
 
-def _find(params: ConsoleParams) -> Console:
+def _find(params: ConsoleParams) -> GroupConsole:
     if _console is None or _console.id != params["console"]:
         raise RankError(Code.CONSOLE_CLOSED, "this console has been closed, or taken over by another")
     return _console
