@@ -63,7 +63,7 @@ def fetch(job):
 def main():
     for count in (4, 16):
         with scratch_jobs() as jobs:
-            job = jobs.start(JOB, count).wait_for_log("READY", count).connect()
+            job = jobs.start(JOB, count).wait_for_ranks("READY", count).connect()
             step_and_diverge(job, count)
             if count == 4:
                 (jobs.folder / "rest").touch()  # Ranks that spin would take both cores.

@@ -83,6 +83,12 @@ class RunningJob:
         wait_for(is_there, lambda: f"{text!r} in the log:\n{self.log}", timeout)
         return self
 
+    def wait_for_ranks(self, text, count, timeout=90):
+        """Until that many have printed this, and have registered, which may come later."""
+        self.wait_for_log(text, count, timeout)
+        wait_for(lambda: len(Registry(state_folder()).processes(self.name)) >= count, "the ranks to register")
+        return self
+
     def connect(self, **options):
         return dbgext.connect(self.name, **options)
 

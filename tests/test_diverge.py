@@ -68,6 +68,32 @@ def raising():
         except ZeroDivisionError:
             pass
 
+def finishing():
+    for step in range(5):
+        try:
+            if rank == 0:  # finishing harmless
+                raise KeyError
+            str(step)
+        except KeyError:
+            pass
+        finally:
+            if step == 3 and rank == 2:  # finishing bug
+                pass
+
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return index
+
+def forking():
+    for step in torch.utils.data.DataLoader(Samples(), batch_size=None, num_workers=1):
+        if rank == 0:  # forking harmless
+            pass
+        if step == 3 and rank == 2:  # forking bug
+            pass
+
 class Settings:
     limits = {"high": 4}
 
@@ -83,7 +109,7 @@ def variables(settings=Settings()):
         if batch.scores.max() > settings.limits["high"] + settings.floor:  # variables bug
             pass
 
-for shape in (early_return, skipping, leaving_a_loop, within_a_side, raising, variables):
+for shape in (early_return, skipping, leaving_a_loop, within_a_side, raising, finishing, forking, variables):
     dist.barrier()
     breakpoint()
     shape()
@@ -108,11 +134,11 @@ for step in range(10**6):
 
 
 def test_each_shape_of_harmless_branch_is_passed_and_the_bug_behind_it_found(jobs):
-    job = jobs.start(SHAPES, 3).wait_for_log("is paused at the breakpoint", 3)
+    job = jobs.start(SHAPES, 3).wait_for_ranks("is paused at the breakpoint", 3)
     found = {}
     with job.connect().console("all") as pdb:
         assert pdb.run("p rank < 3").endswith("[0-2] True\n")
-        for shape in ("early_return", "skipping", "leaving_a_loop", "within_a_side", "raising", "variables"):
+        for shape in re.findall(r"# (\w+) bug", SHAPES):
             for kind in ("harmless", "bug"):
                 found[shape] = pdb.run("diverge", 60)
                 place = f"The ranks diverge at train.py:{line_of(job.script, f'# {shape} {kind}')}:"
@@ -123,6 +149,9 @@ def test_each_shape_of_harmless_branch_is_passed_and_the_bug_behind_it_found(job
                 assert pdb.run("p asked") == "[0-2] [0, 1, 2, 3]\n", "the condition ran again"
             if shape != "variables":
                 assert pdb.run("continue").startswith("[0-2] It is paused at the breakpoint")
+        assert re.match("Ranks? .* before the ranks diverged", pdb.run("diverge", 60))
+        wait_for(lambda: pdb.mode == "closed", "the job to end")
+    assert "Traceback" not in job.log
     assert re.findall(r"^      (\S+ = .*)", found["variables"], re.MULTILINE)[:3] == [
         "batch.scores = tensor(from 0.0 to 19.0)",
         "settings.limits['high'] = 4",
@@ -134,7 +163,7 @@ def test_each_shape_of_harmless_branch_is_passed_and_the_bug_behind_it_found(job
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_it_stops_at_a_branch_around_a_collective_before_the_hang(device, jobs):
     environment = {"DEVICE": device, "EMULATOR_SLEEPS": "1"}
-    job = jobs.start(SKIPS_A_COLLECTIVE, 3, env=environment, emulated=device == "cuda").wait_for_log("READY", 3)
+    job = jobs.start(SKIPS_A_COLLECTIVE, 3, env=environment, emulated=device == "cuda").wait_for_ranks("READY", 3)
     with job.connect().console("all") as pdb:
         assert "if rank == 0" in pdb.run("diverge", 60)
         pdb.send("diverge")

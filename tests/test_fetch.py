@@ -12,7 +12,7 @@ from tests.harness import cli, wait_for
 from tests.test_emulated_gpus import ON_A_GPU, SLEEPING
 
 VALUES = """
-import collections, numpy
+import collections, dataclasses, http, numpy
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
@@ -23,6 +23,8 @@ large = torch.arange(10_000_000, dtype=torch.float32).reshape(1000, -1)
 sharded = distribute_tensor(torch.arange(24.0).reshape(4, 6), init_device_mesh("cpu", (2,)), [Shard(0)])
 freed = torch.ones(8)
 freed.untyped_storage().resize_(0)
+
+Slotted = dataclasses.make_dataclass("Slotted", ["size"], slots=True)
 
 class Unpicklable:
     def __reduce__(self):
@@ -38,7 +40,7 @@ KEPT = "len(sys.modules['dbgext.agent.fetch']._parcels)"
 
 @pytest.mark.torch
 def test_values_arrive_as_arrays_and_containers_by_rank(jobs, shell):
-    running = jobs.start(VALUES, env={"PRELOAD": "torch.distributed.tensor"}).wait_for_log("READY", 2)
+    running = jobs.start(VALUES, env={"PRELOAD": "torch.distributed.tensor"}).wait_for_ranks("READY", 2)
     job, grid = running.connect(), np.arange(24, dtype=np.float32).reshape(4, 6)
 
     fetched = shell.value("%dist_eval --fetch grid")
@@ -68,6 +70,10 @@ def test_values_arrive_as_arrays_and_containers_by_rank(jobs, shell):
     nested = "{'a': [1, (2.5, None)], 3: collections.deque(['é', b'x']), (1, 2): {1j}, 'o': Unpicklable(), grid: 2**70}"
     expected = {"a": [1, (2.5, None)], 3: ["é", b"x"], (1, 2): [1j], "o": "<mine>", 4: 2**70}
     assert job.eval(nested, fetch=True)[1] == expected
+
+    odd = "{grid: 1, 0: http.HTTPStatus.OK}, Slotted(numpy.float32(2)), numpy.ma.array([1], mask=[1])"
+    keys, slotted, masked = job.eval(odd, fetch=True)[0]
+    assert (keys, slotted, masked[:12]) == ({"key 0": 1, 0: 200}, {"size": 2.0}, "masked_array")
 
     shards = job.eval("sharded", fetch=True)
     assert shards[1].tolist() == grid[2:].tolist()
@@ -101,7 +107,7 @@ torch.cuda._sleep(10**13 * rank)
 print("STALLED", flush=True)
 time.sleep(999)
 """
-    job = jobs.start(ON_A_GPU + source, env=SLEEPING, emulated=True).wait_for_log("READY", 2)
+    job = jobs.start(ON_A_GPU + source, env=SLEEPING, emulated=True).wait_for_ranks("READY", 2)
     assert job.connect().eval("own.t()[1:]", fetch=True)[1].tolist() == [[2, 5], [3, 6]]
     (jobs.folder / "stall").touch()
     stalled = job.wait_for_log("STALLED", 2).connect().eval("own", timeout=3, fetch=True)

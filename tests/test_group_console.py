@@ -47,7 +47,7 @@ dist.destroy_process_group()
 
 @pytest.fixture
 def running(jobs):
-    return jobs.start(LOOP, 3).wait_for_log("READY", 3)
+    return jobs.start(LOOP, 3).wait_for_ranks("READY", 3)
 
 
 def go_to(pdb, job, mark):
@@ -98,6 +98,40 @@ def test_one_prompt_steps_all_ranks_and_a_blocked_one_is_shown_as_waiting(runnin
     moves(running)
 
 
+def test_ranks_stay_in_step_through_changes_of_focus(jobs):
+    source = """
+    def work():
+        dist.barrier()
+        return 1
+
+    dist.init_process_group("gloo")
+    breakpoint()
+    for step in range(100):
+        work()  # call
+        time.sleep(0)  # after
+    """
+    job = jobs.start(source, 3).wait_for_ranks("is paused at the breakpoint", 3)
+    call, after = line_of(job.script, "# call"), line_of(job.script, "# after")
+    with job.connect().console("all") as pdb:
+        go_to(pdb, job, "# call")
+        assert re.search(rf"\[0\] waiting at train.py:{call} for barrier.*\n\[0\] 0\n", pdb.run("focus 0;;n;;p step"))
+        pdb.run("focus all")
+        assert pdb.run("n").startswith(f"[0-2] > train.py({after})")
+
+        pdb.run("focus 1;;p step;;focus all")
+        assert pdb.run("") == ""
+        pdb.run("n")
+        assert pdb.run("").startswith(f"[0-2] > train.py({call})")
+
+        assert pdb.run("focus 1;;print(dist.barrier())").endswith("[1] busy with a command\n")
+        pdb.run("focus 0,2;;dist.barrier();;focus all")
+        wait_for(lambda: "busy" not in str(pdb.panes["sets"]), "rank 1's barrier to end")
+
+        pdb.run("focus 1-2;;continue;;focus 0;;n")
+        assert "barrier #3" not in pdb.run("focus all")
+        assert "[0]   1\n[1-2] 2\n" in pdb.run("p step")
+
+
 def test_a_breakpoint_stops_its_rank_or_the_group(jobs):
     source = """
     dist.init_process_group("gloo")
@@ -108,7 +142,7 @@ def test_a_breakpoint_stops_its_rank_or_the_group(jobs):
             dist.barrier()
         time.sleep(0.01)  # rest
     """
-    job = jobs.start(source, 3).wait_for_log("READY", 3)
+    job = jobs.start(source, 3).wait_for_ranks("READY", 3)
     rest = line_of(job.script, "# rest")
     with job.connect().console("0-2") as pdb:
         pdb.run(f"b {rest}, rank == 1 and step % 50 == 1")
@@ -125,7 +159,7 @@ def test_a_breakpoint_stops_its_rank_or_the_group(jobs):
 def test_a_thousand_commands_change_no_loss(jobs):
     stepped = jobs.start(TRAINING, 2, env={"PRELOAD": "torch._dynamo"})
     alone = jobs.start(stepped.script, 2, env={"PRELOAD": "torch._dynamo", "PYTHONBREAKPOINT": "0"})
-    stepped.wait_for_log("is paused at the breakpoint", 2)
+    stepped.wait_for_ranks("is paused at the breakpoint", 2)
     commands = ["n", "n", "p __name__", "s", "n", "where", "until", "n", "args", "next"]
     with (job := stepped.connect()).console("all") as pdb:
         outputs = [pdb.run(command, 60) for command in commands * 100]
@@ -158,7 +192,7 @@ def test_a_command_runs_once_when_it_or_its_answer_is_lost(running, monkeypatch)
 
 
 def test_timeouts_stay_extended_and_the_others_usable_when_the_holding_rank_goes(jobs):
-    job = jobs.start(LOOP, 4, env={"TIMEOUT": "3"}).wait_for_log("READY", 4)
+    job = jobs.start(LOOP, 4, env={"TIMEOUT": "3"}).wait_for_ranks("READY", 4)
     timeout = "dist.group.WORLD._get_backend(torch.device('cpu')).options._timeout.total_seconds()"
     holders = "sorted(sys.modules['dbgext.agent.timeouts']._leases)"
     with job.connect().console("0-2") as pdb:
@@ -167,7 +201,7 @@ def test_timeouts_stay_extended_and_the_others_usable_when_the_holding_rank_goes
         (holder,) = job.connect().eval(holders, ranks=3).df["value"][0]
         psutil.Process(int(holder.partition("/")[2])).kill()
         wait_for(lambda: pdb.focus == [1, 2], "the rank to be lost")
-        assert "Lost rank 0" in pdb.read()
+        assert re.search(r"Lost rank 0: it exited .* ago", pdb.read())
         assert pdb.run("p 6 * 7") == "[1-2] 42\n"
         wait_for(lambda: set(job.connect().eval(holders, ranks=1).df["value"][0]) - {holder}, "another to hold")
     with job.connect().console("0-2") as pdb:

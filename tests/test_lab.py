@@ -156,7 +156,7 @@ def test_the_wait_graph_is_drawn(jobs):
 
 def test_a_group_in_the_widget_from_a_divergence_to_a_plot(jobs):
     script = jobs.write((ROOT / "dbgext/launching/demos/branch.py").read_text())
-    jobs.start(script, 4).wait_for_log("is paused at the breakpoint", 4)
+    jobs.start(script, 4).wait_for_ranks("is paused at the breakpoint", 4)
     with browser_page(height=1000) as page:
         errors = collect_errors(page)
         open_notebook(jobs, page, ["%load_ext dbgext\n%dist_pdb --ranks all", "%dist_eval --fetch batches"])
@@ -203,7 +203,7 @@ def in_a_terminal(jobs, *arguments):
 
 
 def test_a_group_in_a_terminal(jobs):
-    job = jobs.start(LOOP).wait_for_log("READY", 2)
+    job = jobs.start(LOOP).wait_for_ranks("READY", 2)
     type_and_see = in_a_terminal(jobs, "pdb", "--ranks", "all")
     type_and_see([""], "[0-1] > train.py")
     type_and_see(["div", "Tab"], "diverge")

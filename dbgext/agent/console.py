@@ -51,6 +51,7 @@ class Console:
         self._debugger = Debugger(self._write, self._serve_stop)
         self._inbox: deque[str] = deque()
         self._accepted = 0
+        self._is_taking = False  # A command is accepted, and not yet in the inbox or refused.
         self._runner: int | None = None  # The thread, while a command runs.
         self._abandoned: set[int] = set()
         self._interrupted_at: float | None = None
@@ -80,14 +81,16 @@ class Console:
         with self._changed:
             if number > self._accepted:  # A command that is sent again runs once.
                 self._accepted = number
-                self._notify()
+                self._is_taking = True
                 self._take(line)
+                self._is_taking = False
+                self._notify()
 
     def poll(self, cursor: int, version: int, wait: float) -> ConsoleState:
         with self._changed:
             self._lease_ends = time.monotonic() + LEASE_S
             self._changed.wait_for(lambda: self._version != version or self._transcript.end > cursor, wait)
-            is_idle = not self._inbox and self._runner is None
+            is_idle = not self._inbox and self._runner is None and not self._is_taking
             return {
                 "output": self._transcript.since(cursor),
                 "cursor": self._transcript.end,
@@ -150,6 +153,7 @@ class Console:
 
     def _take(self, line: str) -> None:
         self._inbox.append(line)
+        self._notify()
 
     def _write(self, text: str) -> None:
         with self._changed:

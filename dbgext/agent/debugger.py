@@ -1,6 +1,7 @@
 """Stopping and stepping a thread of the job. Whatever happens here, the job's code sees no exception of ours."""
 
 import bdb
+import os
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ class Debugger(Commands):
         self._on_stop = on_stop
         self.walk = Walk()
         self._ended = False
+        self._pid = os.getpid()
         self._seeking_since: float | None = None
         self._earlier_tracers: dict[int, Any] = {}  # By thread: the job's own, to be put back.
         self._earlier_frame_tracers: dict[FrameType, Any] = {}
@@ -94,7 +96,8 @@ class Debugger(Commands):
 
     def _is_idle(self) -> bool:
         has_no_stop_ahead = self._seeking_since is None and self.is_continuing and not self.breaks
-        return self._ended or (has_no_stop_ahead and not self.walk.is_on)
+        # A forked child, such as a DataLoader's worker, inherits the tracer, but no thread that could let it go on.
+        return self._ended or os.getpid() != self._pid or (has_no_stop_ahead and not self.walk.is_on)
 
     def _let_go(self, frame: FrameType) -> None:
         if sys.gettrace() != self.trace_dispatch:

@@ -82,6 +82,10 @@ class GroupConsole(Console):
         self._notify()
 
     def _take(self, line: str) -> None:
+        if self._runs_on and not self._runner:
+            self._when_idle(time.monotonic())  # Its call may just have returned.
+        if self._is_in_group and self.mode == Mode.RUNNING and line.strip() not in _CONTINUES:
+            self._changed.wait_for(lambda: self.mode != Mode.RUNNING, 2 * _BLOCKED_S)  # It may be about to block.
         if not self._is_in_group or self.mode != Mode.RUNNING:
             super()._take(line)
         elif line.strip() not in _CONTINUES:  # At its next stop, it would be out of step with the others.
@@ -94,8 +98,7 @@ class GroupConsole(Console):
     def _when_idle(self, now: float) -> None:
         if self.mode != Mode.INSPECTING:
             self._end_wait()
-        # What follows `;;` is for the next stop.
-        is_on_its_way = self._is_in_group and self.mode in (Mode.RUNNING, Mode.BREAKING) and not self._inbox
+        is_on_its_way = self._is_in_group and self.mode in (Mode.RUNNING, Mode.BREAKING)
         if not is_on_its_way and not self._runs_on:
             return
         still_for = min(stillness.seconds() or 0.0, now - self._moved_at)
@@ -112,8 +115,10 @@ class GroupConsole(Console):
             return super()._look_at_blocked(stack, thread)
         self._end_wait()
         self._wait = awaited.Wait(stack, self._show_wait)
-        # The client tells of a wait, once it matters.
-        return self._debugger.look_at(stack, thread, frames.own_index(stack), is_silent=True)
+        # Amid a step, commands apply to the frame that is stepped, as they do on the peers that have yet to take it.
+        stepped = None if self._debugger.is_continuing else self._debugger.stopframe
+        index = next((index for index, (frame, _) in enumerate(stack) if frame is stepped), frames.own_index(stack))
+        return self._debugger.look_at(stack, thread, index, is_silent=True)  # The client tells, once it matters.
 
     def _show_wait(self) -> None:
         with self._changed:

@@ -7,7 +7,7 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from dbgext.agent import forwarding, handlers, last_words, pauses, rank, settings, threads
+from dbgext.agent import consoles, forwarding, handlers, last_words, pauses, rank, settings, threads
 from dbgext.agent.identity import Identity
 from dbgext.agent.link import Link
 from dbgext.agent.notices import warn_once
@@ -95,6 +95,8 @@ def _after_fork() -> None:
 
 def _at_exit() -> None:
     if rank.current:
+        if console := consoles.current():  # Or it would trace the interpreter's end.
+            console.close("Its program has ended, and with it the console.")
         pauses.report_last_exception()
         with contextlib.suppress(Exception):
             handlers.tell_steps()

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import mmap
+import re
 import sys
 import types
 from argparse import Namespace
@@ -18,6 +19,8 @@ from dbgext.protocol.limits import MAX_FETCHED_DEPTH, MAX_FETCHED_ITEMS
 from dbgext.protocol.messages.fetching import Node, Sharding
 
 _ALIGNMENT = 16
+_MOST_DIMENSIONS = 32
+_NUMPY_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 _NUMBER_KINDS = "biufc"  # Of numpy's types.
 
 
@@ -50,11 +53,15 @@ class Parcel:
         if depth > MAX_FETCHED_DEPTH:
             raise DbgextError(f"it is nested over {MAX_FETCHED_DEPTH} deep, or holds itself. Fetch a part")
         numpy, kind = sys.modules.get("numpy"), type(value)
-        if numpy and isinstance(value, numpy.generic):
+        if numpy and isinstance(value, numpy.generic) and value.dtype.kind in _NUMBER_KINDS:
             value = value.item()
             kind = type(value)
-        if value is None or kind in (bool, float) or (kind is int and cast(int, value).bit_length() < 10_000):
-            self.nodes.append({"kind": "plain", "value": cast(float | None, value)})
+        if (
+            value is None
+            or isinstance(value, (bool, float))
+            or (isinstance(value, int) and value.bit_length() < 10_000)
+        ):
+            self.nodes.append({"kind": "plain", "value": value})  # JSON writes a subclass as its number.
         elif kind is complex:
             self.nodes.append({"kind": "complex", "value": repr(value)})
         elif isinstance(value, str):
@@ -63,7 +70,12 @@ class Parcel:
             self._add_bytes({"kind": "bytes"}, value)
         elif tensors.is_tensor(value):
             self._add_tensor(value)
-        elif numpy and isinstance(value, numpy.ndarray) and value.dtype.kind in _NUMBER_KINDS:
+        elif (
+            numpy
+            and isinstance(value, numpy.ndarray)
+            and value.dtype.kind in _NUMBER_KINDS
+            and not hasattr(kind, "mask")
+        ):
             self._reserve({"kind": "array", "dtype": value.dtype.name, "shape": list(value.shape)}, value.nbytes, value)
         elif isinstance(value, Mapping):
             self._add_items({"kind": "dict"}, (each for pair in list(value.items()) for each in pair), depth)
@@ -71,7 +83,9 @@ class Parcel:
             self._add_items({"kind": "tuple"}, value, depth)
         elif isinstance(value, (list, Set, deque, ValuesView)):
             self._add_items({"kind": "list"}, list(value), depth)
-        elif (dataclasses.is_dataclass(kind) or kind in (Namespace, types.SimpleNamespace)) and kind.__dictoffset__:
+        elif dataclasses.is_dataclass(kind):
+            self._add({field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)}, depth)
+        elif kind in (Namespace, types.SimpleNamespace):
             self._add(vars(value), depth)
         else:
             self._add(values.cut(repr(value)), depth)
@@ -94,6 +108,8 @@ class Parcel:
             )
         element = sys.modules["torch"].empty(0, dtype=readback.numpy_dtype(data), device="cpu")
         node: Node = {"kind": "array", "dtype": values.dtype_name(element), "shape": list(data.shape)}
+        if not _NUMPY_DTYPE.fullmatch(node["dtype"]) or data.dim() > _MOST_DIMENSIONS:
+            raise DbgextError(f"numpy has no {node['dtype']} of {data.dim()} dimensions. Convert the tensor first")
         if hasattr(type(tensor), "placements"):
             node["sharding"] = _sharding(tensor)
         self._reserve(node, math.prod(data.shape) * element.element_size(), data)

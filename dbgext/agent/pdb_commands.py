@@ -19,6 +19,7 @@ from dbgext.protocol.messages.code import CompleteReply, ConsoleView
 from dbgext.protocol.places import Owner, owner_of
 
 _SOURCE_REACH = 200
+_FOR_GROUPS = "\n*** `diverge` and `focus` need a console on several ranks: pdb --ranks 0-3."
 _STEPS = {"n", "next", "s", "step", "r", "return", "unt", "until"}
 
 
@@ -76,7 +77,8 @@ class Commands(pdb.Pdb):
         except DbgextError as error:
             self.error(str(error))
         except (Exception, SystemExit) as error:
-            self.error(values.describe_error(error))
+            is_for_groups = line.strip().partition(" ")[0] in ("diverge", "focus")
+            self.error(values.describe_error(error) + _FOR_GROUPS * is_for_groups)
         return False
 
     def _run_command(self, line: str) -> bool:

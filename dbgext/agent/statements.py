@@ -46,10 +46,12 @@ def _by_line(file: str) -> dict[int, Statement]:
     found: dict[int, Statement] = {}
 
     def add_blocks(parent: ast.AST, around: tuple[range, ...]) -> None:
+        final = getattr(parent, "finalbody", None)  # All ways through a `try` meet there.
+        before_final = (range(around[0].start, final[0].lineno),) if final else ()
         for part in [parent, *getattr(parent, "handlers", ()), *getattr(parent, "cases", ())]:
             for block in filter(None, (getattr(part, name, None) for name in _BLOCKS)):
                 for node in block:
-                    add(node, (_span(block[0], block[-1]), *around))
+                    add(node, (_span(block[0], block[-1]), *(() if block is final else before_final), *around))
 
     def add(node: ast.stmt, around: tuple[range, ...]) -> None:
         if node.lineno in found and found[node.lineno].first == node.lineno:  # As in `if done: break`.

@@ -41,6 +41,7 @@ class Walk:
         self._goal: Goal | None = None
         self._alone_in = 0
         self._halts = False
+        self._lines = 0
 
     @property
     def is_on(self) -> bool:
@@ -87,6 +88,7 @@ class Walk:
                 "stack": [frames.place_of(*entry) for entry in self._stack],
                 "kept": sum(before is now for (before, _), (now, _) in pairs),
                 "level": self._level(self._stack),
+                "lines": self._lines,
                 "issued": groups.collective_counts(),
             }
 
@@ -104,6 +106,7 @@ class Walk:
 
     def arrive(self, frame: FrameType) -> bool:
         """Before each line. If it has a gate, wait there for an order. True if that is to stop for commands."""
+        self._lines += 1
         if threading.get_ident() != frames.main_thread_id() or not (self._halts or self._has_met_its_goal()):
             return False
         stack = self._own_frames(frames.stack_of(frame))

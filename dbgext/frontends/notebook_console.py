@@ -10,7 +10,8 @@ from comm.base_comm import BaseComm
 
 from dbgext.frontends.heartbeat import Heartbeat
 from dbgext.frontends.page import PageLease
-from dbgext.gathering.console import Console, is_focus_command
+from dbgext.gathering.console import Console
+from dbgext.gathering.console_lines import is_focus_command
 from dbgext.gathering.console_opening import is_all
 from dbgext.protocol.consoles import Mode
 from dbgext.protocol.errors import DbgextError

@@ -10,7 +10,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
-from dbgext.gathering.console import QUITS, Console
+from dbgext.gathering.console import Console
+from dbgext.gathering.console_lines import QUITS
 from dbgext.protocol.consoles import Mode
 
 LAST_STOP_WAIT_S = 5.0  # For a stop that only the end of the input follows.

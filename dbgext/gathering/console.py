@@ -2,12 +2,13 @@
 
 import atexit
 import contextlib
-import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from dbgext.gathering.console_lines import QUITS, is_focus_command, repetition_of, split_commands
 from dbgext.gathering.console_opening import choose_ranks, is_all, open_on
 from dbgext.gathering.console_waits import Waits
 from dbgext.gathering.rank_console import Connection, RankConsole
@@ -21,15 +22,9 @@ from dbgext.protocol.text import printable
 from dbgext.sources.base import Source
 from dbgext.views import console_panes, console_text
 
-QUITS = ("q", "quit", "exit")
-_FOCUS = re.compile(r"focus(?:\s+(\w[^=]*))?")
 _TICK_S = 0.1
 _HELD_BACK_S = 1.0  # Output waits this long for that of the other ranks.
 _MODES = (Mode.STOPPED, Mode.INSPECTING, Mode.BREAKING, Mode.RUNNING)  # A group has the first that a rank in focus has.
-
-
-def is_focus_command(line: str) -> bool:
-    return bool(_FOCUS.fullmatch(line.strip()))
 
 
 class Console:
@@ -48,7 +43,9 @@ class Console:
         self._waits, self._guide = Waits(), Guide(self._connection, self._tell)
         self._walk: Mode | None = None  # What the group shows as while it is on a walk.
         self._sending = threading.Lock()
-        self._has_news = self._repeats_diverge = False
+        self._has_news = False
+        self._repeated = ""  # By an empty line.
+        self._following: deque[str] = deque()  # The rest of a line with `;;`.
         self._held_since: float | None = None
         self._sent = max(state["accepted"] for state in states.values())
         self._group_stops = sum(state.get("group_stops", 0) for state in states.values())
@@ -81,15 +78,7 @@ class Console:
     @property
     def ready(self) -> bool:
         with self._changed:
-            if not self.is_group:
-                return self._members[0].ready
-            if self._walk or self._sending.locked() or not self._open():
-                return False
-            if (news := self._waits.settle(self._open(), self._in_focus())) is None:
-                return False
-            self._collect_output()
-            self._unread += console_text.labelled(news)
-            return True
+            return self._has_settled() and not self._following if self.is_group else self._members[0].ready
 
     @property
     def prompt(self) -> str:
@@ -106,7 +95,7 @@ class Console:
 
     @property
     def expects_stop(self) -> bool:
-        return self.is_walking or any(member.expects_stop for member in self._in_focus())
+        return self.is_walking or bool(self._following) or any(member.expects_stop for member in self._in_focus())
 
     @property
     def warning(self) -> str:
@@ -143,12 +132,14 @@ class Console:
     def send(self, command: str) -> None:
         if self.mode == Mode.CLOSED:
             raise DbgextError("The console is closed. Open another with pdb.")
-        try:
-            with self._sending:
-                if not (self.is_group and self._run_for_the_group(command.strip())):
-                    self._deliver(command)
-        finally:
-            self._note_change()
+        with self._sending:
+            # A group's lines are split and repeated here: its ranks may each have had another last command.
+            first, *rest = (
+                split_commands(command if command.strip() else self._repeated) if self.is_group else [command]
+            )
+            self._following.extend(rest)
+            self._run(first)
+        self._note_change()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Until the console can take a command or has closed. False if the time ran out."""
@@ -170,6 +161,8 @@ class Console:
     def interrupt(self) -> None:
         """End the command that runs, or else stop the ranks."""
         with self._changed:
+            while self._following:
+                self._tell(f"*** Dropped: {self._following.popleft()}\n")
             if self._walk:
                 return self._guide.cancelled.set()
             members = self._in_focus()
@@ -206,30 +199,59 @@ class Console:
         """If all of those have gone, the others."""
         return [member for member in self._open() if member.rank in self._focus] or self._open()
 
-    def _run_for_the_group(self, line: str) -> bool:
-        """False if it is a command for the ranks."""
-        is_diverge = line == "diverge" or (self._repeats_diverge and not line)
-        self._repeats_diverge = is_diverge
+    def _has_settled(self) -> bool:
+        """Whether the last command of a group is over, as far as the prompt goes. Its output is then collected."""
+        if self._walk or self._sending.locked() or not self._open():
+            return False
+        if (news := self._waits.settle(self._open(), self._in_focus())) is None:
+            return False
+        self._collect_output()
+        self._unread += console_text.labelled(news)
+        return True
+
+    def _run(self, command: str) -> None:
+        line = command.strip()
+        if not self.is_group:
+            return self._deliver(command)
+        self._repeated = repetition_of(line)
         if line in QUITS:
             self.close()
         elif self._walk:
             self._tell("*** Not run, since the ranks are running. An interrupt stops them.\n")
-        elif match := _FOCUS.fullmatch(line):
-            self._change_focus(match[1])
-        elif is_diverge and len(self._in_focus()) < 2:
-            self._tell("*** `diverge` compares ranks, and only one is in focus. `focus all` widens.\n")
-        elif is_diverge and any(member.is_paused and not member.ready for member in self._in_focus()):
-            self._tell("*** Some ranks are busy with a command. An interrupt ends it.\n")
-        elif is_diverge:
-            self._set_out(Mode.RUNNING, partial(self._guide.diverge, self._in_focus()))
-        elif line in ("h", "help", "help focus", "help diverge"):
+        elif is_focus_command(line):
+            self._change_focus(line.removeprefix("focus").strip())
+        elif line == "diverge":
+            self._diverge()
+        elif line in ("help focus", "help diverge"):
             self._tell(console_text.HELP)
-            return " " in line
-        else:
-            return False
-        return True
+        elif line:
+            self._tell(console_text.HELP if line in ("h", "help") else "")
+            self._deliver(command)
+        return None
 
-    def _change_focus(self, ranks: str | None) -> None:
+    def _diverge(self) -> None:
+        members = self._in_focus()
+        unable = [member for member in members if not member.is_answering or (member.is_paused and not member.ready)]
+        if len(members) < 2:
+            self._tell("*** `diverge` compares ranks, and only one is in focus. `focus all` widens.\n")
+        elif unable:
+            who = name_ranks(_ranks_of(unable)).capitalize()
+            self._tell(f"*** {who} cannot take a command now. Wait, or `focus` on the others.\n")
+        else:
+            self._set_out(Mode.RUNNING, partial(self._guide.diverge, members))
+
+    def _run_following(self) -> None:
+        with self._changed:
+            if not self._following or not self._has_settled() or not self._sending.acquire(blocking=False):
+                return
+            line = self._following.popleft()
+        try:
+            self._run(line)
+        finally:
+            self._sending.release()
+            self._note_change()
+
+    def _change_focus(self, ranks: str) -> None:
         known = _ranks_of(self._open())
         try:
             if ranks:
@@ -251,8 +273,8 @@ class Console:
             for member in members:
                 member.await_command(number)
             in_reach = [member for member in members if member.is_answering and not member.undelivered]
-            # Blocked ranks first: a step of the others may end their calls.
-            blocked = [member.rank for member in in_reach if member.mode == Mode.INSPECTING]
+            # Ranks that may be blocked come first: a step of the others may end their calls.
+            blocked = [member.rank for member in in_reach if member.mode != Mode.STOPPED]
         query = handlers.PDB_SEND({"console": self._connection.id, "number": number, "line": line})
         delivered: set[int] = set()
         try:
@@ -309,6 +331,7 @@ class Console:
                 self._has_news, is_open = False, bool(self._open())
                 self._choose_holder()
             self._stop_all_after_a_group_break()
+            self._run_following()
             self.on_change()
         atexit.unregister(self.close)
 

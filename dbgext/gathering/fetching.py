@@ -59,7 +59,7 @@ def _check_size(expression: str, offered: dict[int, Offer], limit: float) -> Non
     rank, largest = max(offered.items(), key=lambda item: item[1]["size"])
     shape, example = largest.get("largest_shape", []), ""
     if shape and (rows := math.floor(shape[0] * limit / total)):
-        example = f", as with [:{rows}] on the tensor of shape {shape}"
+        example = f", as with [:{rows}] on each tensor of shape {shape}"
     elif shape:
         example = f", as with .flatten()[:{max(math.floor(math.prod(shape) * limit / total), 1)}]"
     spread = f" on {len(offered):,} ranks ({byte_size(largest['size'])} on rank {rank})" if len(offered) > 1 else ""

@@ -25,6 +25,7 @@ _PASSING = (*NO_REPLY, Code.BUSY, Code.GIL_HELD, Code.STOPPED, Code.INTERRUPTED)
 _CODE_BY_STATE = {"gil_held": Code.GIL_HELD, "running": Code.CONSOLE_CLOSED, "paused": Code.CONSOLE_CLOSED}
 _MOST_POLLS_THROUGH_ONE_PORT = 12  # Each takes one of the 32 workers of the sidecar at --via.
 _REST_S = 0.2
+_NO_HURRY_S = 6 * 3600  # As for an operation that began under an earlier console.
 
 
 class Connection:
@@ -175,7 +176,7 @@ class RankConsole:
 
 def _warning(reply: PollReply) -> str:
     parts = []
-    if reply["seconds_left"] is not None:
+    if reply["seconds_left"] is not None and reply["seconds_left"] < _NO_HURRY_S:
         parts.append(
             f"An operation in flight cannot be extended: the job times out in {duration(reply['seconds_left'])}."
         )

@@ -20,7 +20,7 @@ from dbgext.views import console_text
 
 _GATE_WAIT_S = 0.05
 _GATHER_S = 3.0
-_BLOCKED_AT_OPENING_S = 1.2
+_BLOCKED_AT_OPENING_S = 1.5
 _BLOCKED_IN_STEP_S = 10.0  # Long enough for a host that waits for its GPU's step.
 _LAST_GATE_S = 0.3
 _LONG_WALK_S = 2.0
@@ -40,6 +40,7 @@ class Guide:
         self._members: dict[int, RankConsole] = {}
         self._reports: dict[int, Whereabouts] = {}
         self._unanswered: dict[int, Order] = {}
+        self._progressed_at = 0.0  # When a rank last ran a line of the user's.
         self._numbers = itertools.count(1)
         self._party: Party | None = None  # Of the last `diverge`.
         self._found: Place | None = None
@@ -74,6 +75,7 @@ class Guide:
 
     def _take(self, members: list[RankConsole]) -> None:
         self._members, self._reports, self._unanswered = {member.rank: member for member in members}, {}, {}
+        self._progressed_at = time.monotonic()
 
     def _resume(self) -> Party | None:
         """The last walk can go on if no command has moved its ranks since."""
@@ -150,7 +152,7 @@ class Guide:
         moving = [member for rank, member in self._members.items() if rank not in at_rest]
         if not moving or not all(member.mode == Mode.INSPECTING and member.ready for member in moving):
             return False
-        has_lasted = all(time.monotonic() - member.mode_began > patience for member in moving)
+        has_lasted = time.monotonic() - self._progressed_at > patience
         return has_lasted or any(holding_up(member.view, at_rest) for member in moving)
 
     def _advance(self, orders: dict[int, Order]) -> None:
@@ -183,6 +185,8 @@ class Guide:
         query = handlers.PDB_WALK({"console": self._connection.id, "orders": orders, "wait": wait})
         replies = self._connection.ask(query, ranks)
         for answer in replies.answers:
+            if answer.rank in self._reports and answer.body["lines"] != self._reports[answer.rank]["lines"]:
+                self._progressed_at = time.monotonic()
             self._reports[answer.rank] = answer.body
             self._members[answer.rank].await_version(answer.body.get("version", 0))
         for rank, failure in replies.failures.items():

@@ -177,7 +177,7 @@ class LiveSource:
         if not (silent := [p for p in asked if p.rank not in digested and (p.host, p.pid) not in answered]):
             return
         # One may have exited just now.
-        is_news = not replies.interrupted and any(process.may_be_alive() for process in silent)
+        is_news = not replies.interrupted and (self._is_pinned or any(process.may_be_alive() for process in silent))
         latest = {(process.host, process.pid): process for process in self._processes(anew=is_news)}
         for process in (latest.get((each.host, each.pid), each) for each in silent):
             if not process.may_be_alive():

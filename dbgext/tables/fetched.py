@@ -50,7 +50,9 @@ def _next_value(nodes: Iterator[Node], content: Content, depth: int) -> object:
 
 def _as_dict(items: list[object]) -> dict[object, object]:
     """A key that became an array or a list, as a parameter does in an optimizer's state, is replaced by its index."""
-    keys = [key if _is_hashable(key) else index for index, key in enumerate(items[::2])]
+    own = set(filter(_is_hashable, items[::2]))
+    stand_ins = (f"key {index}" if index in own else index for index in itertools.count())
+    keys = [key if _is_hashable(key) else stand_in for key, stand_in in zip(items[::2], stand_ins, strict=False)]
     return dict(itertools.zip_longest(keys, items[1::2]))
 
 

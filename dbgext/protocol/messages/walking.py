@@ -51,6 +51,7 @@ class _Whereabouts(TypedDict):
     stack: list[Place]  # The user's frames, each with the first line of its statement.
     kept: int  # How many frames of the gate before are still on the stack.
     level: int  # How many branches it is inside.
+    lines: int  # How many of the user's it has run on walks.
     issued: dict[str, int]  # Collectives, by group.
 
 

@@ -32,6 +32,7 @@
 .dbgext-warning:not(:empty), .dbgext-queued:not(:empty) { background: #e69f0033; padding: 3px 8px; }
 .dbgext-panes { border-bottom: var(--line); display: flex; height: 200px; }
 .dbgext-panes.dbgext-of-group { height: 260px; }
+.dbgext-console:has(.dbgext-of-group) .dbgext-transcript { max-height: 280px; }
 .dbgext-sets:not(:empty) { border-bottom: var(--line); display: flex; flex-wrap: wrap; gap: 0 12px; max-height: 64px; overflow: auto; padding: 2px 4px; }
 .dbgext-console .dbgext-widen { color: var(--jp-content-link-color, #0072b2); margin-left: auto; }
 .dbgext-tag { background: #0072b2; border-radius: 3px; color: #fff; padding: 0 4px; }
