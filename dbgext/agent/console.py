@@ -34,6 +34,7 @@ _PEER_WAIT_S = 1.0  # For the operations that began before the hold to end.
 _ABANDON_S = 1.0
 _TICK_S = 0.02
 _WATCH_S = 0.1
+_REST_S = 0.25
 _BLOCKED = (
     "The rank is blocked in a call, so it is inspected where it is. "
     "Breakpoints and steps take effect when the call returns.\n"
@@ -185,7 +186,8 @@ class Console:
                     self._runner = start_thread(self._run_next)
                 else:
                     self._when_idle(now)
-                self._changed.wait(_TICK_S if self._needs_main_thread or self._runner else _WATCH_S)
+                is_urgent = self._needs_main_thread or self._runner
+                self._changed.wait(_TICK_S if is_urgent else _REST_S if self.mode == Mode.STOPPED else _WATCH_S)
             self._view = {}
             self._when_idle(now)
             self._debugger.release()

@@ -19,6 +19,7 @@ _RENEW_S = 10.0
 _ASK_TIMEOUT_S = 2.0
 _EAGER_S = 5.0
 _GRACE_S = 3 * BEAT_S  # After the last sign of a console.
+_STANDBY_S = 0.2
 _LEFT_S = 5.0  # After the client's last word that another sidecar holds.
 
 
@@ -27,7 +28,7 @@ class Holder:
         self._rank, self._peers, self._router = rank, peers, Router(client)
         self._lock = threading.Lock()
         self._is_holding = False
-        self._has_asked = False
+        self._has_asked = self._is_left = False
         self._wanted_until = self._left_until = 0.0
         self._deadline: float | None = None  # When the first operation that could not be extended times out.
         self._not_held: list[int] = []
@@ -42,7 +43,8 @@ class Holder:
             self.start()
 
     def leave_to_another(self, is_left: bool) -> None:
-        """Of the ranks of one console, one holds for all. The others stand by, and step in if the client goes."""
+        """Of the ranks of one console, one holds for all. The others stand by, and step in if that hold ends."""
+        self._is_left = is_left
         self._left_until = time.monotonic() + _LEFT_S * is_left
 
     def hold(self) -> bool:
@@ -66,7 +68,13 @@ class Holder:
         self._is_holding = self._has_asked = False
 
     def _has_to_begin(self) -> bool:
-        return not self._has_asked and time.monotonic() >= self._left_until
+        if self._has_asked or time.monotonic() < self._left_until:
+            return False
+        # A client that is merely slow must not make all its ranks ask all others, which would slow it further.
+        return not (self._is_left and self._rank.history.last_beat["held"])
+
+    def _is_debugged(self) -> bool:
+        return not self._is_left or self._rank.history.last_beat["debugged"]
 
     def _extend(self) -> None:
         self._has_asked = True
@@ -85,14 +93,14 @@ class Holder:
             with self._lock:
                 if not (self._is_holding and self._is_wanted()):
                     return self._release()
-                if is_due := (is_due and self._has_asked) or self._has_to_begin():
+                if is_due := (is_due and self._has_asked) or (self._has_to_begin() and self._is_debugged()):
                     self._extend()
             if is_due:
                 asked = now
                 if self._deadline is None:
                     with contextlib.suppress(DbgextError):
                         self._rank.ask(channel.PEERS_ARE_SAFE({}), _ASK_TIMEOUT_S)
-            time.sleep(0.05)
+            time.sleep(0.05 if self._has_asked else _STANDBY_S)
 
     def _is_wanted(self) -> bool:
         # Silence is no sign that the pause is over: a command may hold the GIL.
