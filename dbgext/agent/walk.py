@@ -93,7 +93,9 @@ class Walk:
             }
 
     def explain(self, depth: int) -> Whereabouts:
-        frame, line = self._before[depth]
+        if depth >= len(before := self._before):  # The console has just closed.
+            return self.report(0)
+        frame, line = before[depth]
         file = frame.f_code.co_filename
         found = branch_variables.describe(frame, statements.at(file, line))
         return {**self.report(0), "code": linecache.getline(file, line).strip()[:200], "variables": found}

@@ -117,6 +117,7 @@ class Guide:
         ranks = sorted(rank for side in divergence.sides for rank in side)
         self._found = divergence.branch
         self._exchange({rank: {"do": "explain", "depth": divergence.depth} for rank in ranks}, wait=0)
+        self._check_on_the_ranks()
         self._tell(console_text.divergence(divergence.branch, divergence.sides, self._reports))
 
     def _bring_together(self, deadline: float, patience: float) -> bool:
@@ -159,6 +160,9 @@ class Guide:
         self._exchange(orders, _GATE_WAIT_S)
         if self.cancelled.is_set():
             raise _WalkEndedError("Interrupted before the ranks diverged.")
+        self._check_on_the_ranks()
+
+    def _check_on_the_ranks(self) -> None:
         if left := [rank for rank, report in self._reports.items() if report["standing"] in ("off", "held")]:
             raise _WalkEndedError(f"{name_ranks(left).capitalize()} stopped before the ranks diverged.")
 
