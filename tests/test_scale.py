@@ -172,7 +172,7 @@ def test_a_whole_job_through_one_port_of_ssh(jobs):
         text = wait_for(
             lambda: "wait for rank 1" in (out := run("diagnose").stdout) and out, lambda: run("diagnose"), 40
         )
-        assert "Next: dbgext pdb --via 127.0.0.1:5000 --rank 1" in text
+        assert "Next: dbgext pdb --via 127.0.0.1:5000 --ranks 0-1" in text
         assert "'1'" in run("pdb", "--rank", "1", "-c", "p os.environ['RANK']").stdout
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("DBGEXT_DIRECT_RANKS", "1")

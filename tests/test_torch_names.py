@@ -47,6 +47,7 @@ def test_a_missing_name_turns_off_one_feature(feature, crippled):
         "TIMEOUTS": attempt(lambda: job.call("hold", holder="test", lease=0)),
         "PROFILE": attempt(lambda: job.profile(duration=0.1)),
         "COUNTERS": attempt(lambda: job.counters(interval=0.05)),
+        "READBACK": attempt(lambda: job.eval("dbgext.agent.readback._from_device(torch.ones(1))")),
     }
     said |= {} if feature in said else {feature: (crippled.folder / feature).read_text()}
     assert f"_renamed, which turns off {getattr(torch_names, feature).title}." in said[feature]
@@ -70,6 +71,6 @@ def test_private_names_are_in_one_module():
         for path in (ROOT / "dbgext/agent").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.startswith("__")
-        if ast.unparse(node.value) not in ("self", "sys", "threading", "_Window", "Console")
+        if ast.unparse(node.value) not in ("self", "super()", "sys", "threading", "_Window", "Console")
     ]
     assert found == []
