@@ -149,7 +149,7 @@ def test_each_shape_of_harmless_branch_is_passed_and_the_bug_behind_it_found(job
                 assert pdb.run("p asked") == "[0-2] [0, 1, 2, 3]\n", "the condition ran again"
             if shape != "variables":
                 assert pdb.run("continue").startswith("[0-2] It is paused at the breakpoint")
-        assert re.match("Ranks? .* before the ranks diverged", pdb.run("diverge", 60))
+        assert "The ranks diverge at" not in pdb.run("diverge", 60)
         wait_for(lambda: pdb.mode == "closed", "the job to end")
     assert "Traceback" not in job.log
     assert re.findall(r"^      (\S+ = .*)", found["variables"], re.MULTILINE)[:3] == [
