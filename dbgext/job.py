@@ -31,7 +31,7 @@ from dbgext.gathering import comparing, devices, diagnosis, fetching, history, p
 from dbgext.gathering.asking import Asker
 from dbgext.gathering.clock import Clock
 from dbgext.gathering.console import Console
-from dbgext.gathering.console_opening import is_all, who_am_i
+from dbgext.gathering.console_opening import rank_or_ranks, who_am_i
 from dbgext.gathering.file_diagnosis import FileDiagnosis
 from dbgext.gathering.monitor import Monitor
 from dbgext.gathering.successors import succession_of
@@ -363,7 +363,7 @@ class Job:
         ranks: Annotated[Ranks | None, Option("debug these ranks as one, like 0-3,7 or all", "RANKS")] = None,
     ) -> object:
         """Open pdb on one rank, or on several as one: a widget in a notebook, and stdin and stdout elsewhere."""
-        chosen = _rank_or_ranks(rank, ranks)
+        chosen = rank_or_ranks(rank, ranks)
         open_console = partial(self.console, timeout=timeout, take_over=take_over)
         if command is not None:
             with open_console(chosen) as console:
@@ -432,7 +432,7 @@ class Job:
         self, rank: Ranks = 0, timeout: float | None = None, *, take_over: bool = False, ranks: Ranks | None = None
     ) -> Console:
         """A pdb console for programs, on one rank or several: `with job.console("0-3") as pdb: pdb.run("p loss")`."""
-        return Console(self._source, _rank_or_ranks(rank, ranks), self._timeout(timeout), take_over)
+        return Console(self._source, rank_or_ranks(rank, ranks), self._timeout(timeout), take_over)
 
     def notice_of_end(self) -> str:
         """If this job has ended and another is live, their names and how to switch. Otherwise it is empty."""
@@ -489,10 +489,3 @@ class Job:
 
 def _optional_ranks(ranks: Ranks | None) -> list[int] | None:
     return None if ranks is None else parse_ranks(ranks)
-
-
-def _rank_or_ranks(rank: Ranks, ranks: Ranks | None) -> Ranks:
-    if ranks is not None and rank != 0:
-        raise DbgextError("Both --rank and --ranks are given. Drop one of them.")
-    chosen = rank if ranks is None else ranks
-    return chosen if is_all(chosen) else parse_ranks(chosen)

@@ -13,14 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from types import FrameType
 
-from dbgext.agent import (
-    frames,
-    interrupts,
-    mainthread,
-    output,
-    rank,
-    values,
-)
+from dbgext.agent import frames, interrupts, mainthread, output, rank, values
 from dbgext.agent.debugger import Debugger
 from dbgext.agent.pdb_commands import CommandInterrupted
 from dbgext.agent.threads import start_thread
@@ -224,10 +217,8 @@ class Console:
                 if self.mode in (Mode.BREAKING, Mode.RUNNING):
                     self.mode, self._runs_on = Mode.INSPECTING, self.mode == Mode.RUNNING
         with self._changed:
-            if self.mode == Mode.BREAKING and not self._view:
-                self.mode = Mode.CLOSED
-            elif self.mode == Mode.BREAKING:
-                self.mode = Mode.INSPECTING
+            if self.mode == Mode.BREAKING:  # The stack could not be read.
+                self.mode = Mode.INSPECTING if self._view else Mode.CLOSED
             self._moved_at = self._moved_at if self.mode == Mode.INSPECTING else time.monotonic()
             self._notify()
 

@@ -16,12 +16,11 @@ from dbgext.agent import readback, tensors, values
 from dbgext.agent.torch_types import Tensor
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.limits import MAX_FETCHED_DEPTH, MAX_FETCHED_ITEMS
-from dbgext.protocol.messages.fetching import Node, Sharding
+from dbgext.protocol.messages.fetching import NUMBER_KINDS, Node, Sharding
 
 _ALIGNMENT = 16
 _MOST_DIMENSIONS = 32
 _NUMPY_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
-_NUMBER_KINDS = "biufc"  # Of numpy's types.
 
 
 class Parcel:
@@ -53,7 +52,7 @@ class Parcel:
         if depth > MAX_FETCHED_DEPTH:
             raise DbgextError(f"it is nested over {MAX_FETCHED_DEPTH} deep, or holds itself. Fetch a part")
         numpy, kind = sys.modules.get("numpy"), type(value)
-        if numpy and isinstance(value, numpy.generic) and value.dtype.kind in _NUMBER_KINDS:
+        if numpy and isinstance(value, numpy.generic) and value.dtype.kind in NUMBER_KINDS:
             value = value.item()
             kind = type(value)
         if (
@@ -73,7 +72,7 @@ class Parcel:
         elif (
             numpy
             and isinstance(value, numpy.ndarray)
-            and value.dtype.kind in _NUMBER_KINDS
+            and value.dtype.kind in NUMBER_KINDS
             and not hasattr(kind, "mask")
         ):
             self._reserve({"kind": "array", "dtype": value.dtype.name, "shape": list(value.shape)}, value.nbytes, value)

@@ -24,21 +24,20 @@ class Option:
 
 
 def seconds(value: str | float) -> float:
-    try:
-        if 0 < float(value) < 1e7:
-            return float(value)
-    except (TypeError, ValueError):
-        pass
-    raise DbgextError(f"{value!r} is no time span. Give a number of seconds above 0.")
+    return _positive(value, "time span", "seconds")
 
 
 def megabytes(value: str | float) -> float:
+    return _positive(value, "size", "MB")
+
+
+def _positive(value: str | float, quantity: str, unit: str) -> float:
     try:
         if 0 < float(value) < 1e7:
             return float(value)
     except (TypeError, ValueError):
         pass
-    raise DbgextError(f"{value!r} is no size. Give a number of MB above 0.")
+    raise DbgextError(f"{value!r} is no {quantity}. Give a number of {unit} above 0.")
 
 
 def check_expression(expression: str) -> None:

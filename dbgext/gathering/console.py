@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from dbgext.gathering.asking import Asker
 from dbgext.gathering.console_lines import QUITS, is_focus_command, repetition_of, split_commands
 from dbgext.gathering.console_opening import choose_ranks, is_all, open_on
 from dbgext.gathering.console_waits import Waits
@@ -31,7 +32,7 @@ class Console:
     """`run` sends a pdb command and returns its output. Closing it, or losing it, resumes the ranks."""
 
     def __init__(self, source: Source, ranks: Ranks, timeout: float, take_over: bool = False) -> None:
-        chosen = choose_ranks(source, ranks)
+        chosen = choose_ranks(Asker(source, timeout), ranks)
         self.is_group = len(chosen) > 1
         self.on_change: Callable[[], None] = lambda: None
         self._connection = Connection(source, chosen, timeout)

@@ -3,6 +3,7 @@
 import getpass
 import socket
 
+from dbgext.gathering.asking import Asker
 from dbgext.gathering.rank_console import Connection
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError, Interruption
@@ -10,9 +11,7 @@ from dbgext.protocol.failures import Failures
 from dbgext.protocol.limits import MAX_CONSOLE_RANKS
 from dbgext.protocol.messages.code import OpenParams, PollReply
 from dbgext.protocol.ranksets import Ranks, name_ranks, parse_ranks
-from dbgext.sources.base import Source
 
-_PING_TIMEOUT_S = 1.0
 _OLDER = "they run an older dbgext, whose consoles cannot be joined. Open one with --rank"
 
 
@@ -28,11 +27,16 @@ def is_all(ranks: Ranks) -> bool:
     return isinstance(ranks, str) and ranks.strip().lower() == "all"
 
 
-def choose_ranks(source: Source, ranks: Ranks) -> list[int]:
-    if is_all(ranks):
-        chosen = list(range(max(source.ask(handlers.PING({}), [0], _PING_TIMEOUT_S).world_size, 1)))
-    else:
-        chosen = parse_ranks(ranks)
+def rank_or_ranks(rank: Ranks, ranks: Ranks | None) -> Ranks:
+    """Whichever of the two options is given."""
+    if ranks is not None and rank != 0:
+        raise DbgextError("Both --rank and --ranks are given. Drop one of them.")
+    chosen = rank if ranks is None else ranks
+    return chosen if is_all(chosen) else parse_ranks(chosen)
+
+
+def choose_ranks(asker: Asker, ranks: Ranks) -> list[int]:
+    chosen = list(range(max(asker.world_size(), 1))) if is_all(ranks) else parse_ranks(ranks)
     if len(chosen) > MAX_CONSOLE_RANKS:
         raise DbgextError(
             f"A console takes at most {MAX_CONSOLE_RANKS} ranks, and these are {len(chosen):,}. "

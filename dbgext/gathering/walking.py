@@ -28,7 +28,7 @@ _RETRY_S = 0.2
 
 
 class _WalkEndedError(DbgextError):
-    """Its text, which may be empty, says why."""
+    """Its text says why."""
 
 
 class Guide:
@@ -39,7 +39,6 @@ class Guide:
         self._connection, self._tell = connection, tell
         self._members: dict[int, RankConsole] = {}
         self._reports: dict[int, Whereabouts] = {}
-        self._unanswered: dict[int, Order] = {}
         self._progressed_at = 0.0  # When a rank last ran a line of the user's.
         self._numbers = itertools.count(1)
         self._party: Party | None = None  # Of the last `diverge`.
@@ -69,12 +68,12 @@ class Guide:
         try:
             self._explain(self._go_in_step(self._resume() or self._begin()))
         except _WalkEndedError as ending:
-            self._tell(str(ending) and f"{ending}\n")
+            self._tell(f"{ending}\n")
         finally:
             self._halt()
 
     def _take(self, members: list[RankConsole]) -> None:
-        self._members, self._reports, self._unanswered = {member.rank: member for member in members}, {}, {}
+        self._members, self._reports = {member.rank: member for member in members}, {}
         self._progressed_at = time.monotonic()
 
     def _resume(self) -> Party | None:
@@ -173,9 +172,8 @@ class Guide:
         """Give the orders, and hear from all that may have moved. A rank may hold the GIL for a while."""
         at_rest = set(self._at_rest())
         asked = [rank for rank in self._members if rank in orders or rank not in at_rest]
-        number = next(self._numbers)
-        self._unanswered = {rank: {**order, "number": number} for rank, order in orders.items()}
-        while asked := self._ask(asked, wait):
+        numbered = self._numbered(orders)
+        while asked := self._ask(asked, numbered, wait):
             if gone := [rank for rank in asked if self._members[rank].mode == Mode.CLOSED]:
                 self._party = None
                 raise _WalkEndedError(f"{name_ranks(gone).capitalize()} left before the ranks diverged.")
@@ -183,9 +181,12 @@ class Guide:
                 self._party = None
                 raise _WalkEndedError(f"Interrupted, with no answer from {name_ranks(asked)}.")
 
-    def _ask(self, ranks: list[int], wait: float) -> list[int]:
+    def _numbered(self, orders: dict[int, Order]) -> dict[str, Order]:
+        number = next(self._numbers)
+        return {str(rank): {**order, "number": number} for rank, order in orders.items()}
+
+    def _ask(self, ranks: list[int], orders: dict[str, Order], wait: float) -> list[int]:
         """Returns those that did not answer."""
-        orders = {str(rank): order for rank, order in self._unanswered.items()}
         query = handlers.PDB_WALK({"console": self._connection.id, "orders": orders, "wait": wait})
         replies = self._connection.ask(query, ranks)
         for answer in replies.answers:
@@ -200,11 +201,9 @@ class Guide:
         return [int(rank) for rank in replies.failures]
 
     def _halt(self) -> None:
-        number = next(self._numbers)
-        self._unanswered = self._to_all({"do": "halt", "number": number})
         ranks = [rank for rank, member in self._members.items() if member.mode != Mode.CLOSED]
         try:
-            silent = self._ask(ranks, _LAST_GATE_S)
+            silent = self._ask(ranks, self._numbered(self._to_all({"do": "halt"})), _LAST_GATE_S)
         except DbgextError:
             silent = ranks
         for rank in silent:

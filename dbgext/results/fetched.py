@@ -6,28 +6,23 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from dbgext.protocol.failures import Code, Failure, Failures
 from dbgext.protocol.messages.code import ValueReply
 from dbgext.protocol.ranksets import format_ranks, name_ranks
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import one_line
-from dbgext.results.base import Table
+from dbgext.results.values import MOST_ROWS, Values, raised_in
 from dbgext.tables.fetched import Shard
 from dbgext.views.markup import without_backticks
 
-_MOST_ROWS = 32
 _MOST_ITEMS = 4
 
 
-class Fetched(Table, Mapping[int, object]):
+class Fetched(Values, Mapping[int, object]):
     """The values by rank: `fetched[2]`, `fetched.items()`. A rank that gave none is in `failures`."""
 
     def __init__(self, replies: Replies[ValueReply]) -> None:
         self._values = {answer.rank: answer.body["value"] for answer in replies.answers if "value" in answer.body}
-        raised: Failures = {
-            a.rank: Failure(Code.RAISED, error) for a in replies.answers if (error := a.body.get("error"))
-        }
-        failures: Failures = dict(sorted((raised | replies.failures).items()))
+        failures = dict(sorted((raised_in(replies) | replies.failures).items()))
         errors = {int(rank): failure.text for rank, failure in failures.items()}
         printed = {answer.rank: answer.body.get("printed", "") for answer in replies.answers}
         records = [
@@ -40,7 +35,7 @@ class Fetched(Table, Mapping[int, object]):
         alike: dict[str, list[int]] = {}
         for rank, text in texts.items():
             alike.setdefault(text, []).append(rank)
-        shown = list(alike.items())[:_MOST_ROWS]
+        shown = list(alike.items())[:MOST_ROWS]
         cells = [(format_ranks(ranks, most=6), text) for text, ranks in shown]
         odd = [ranks[0] in errors for _, ranks in shown]
         super().__init__(table.astype({"rank": int}), failures, self._summary(errors), ("ranks", "value"), cells, odd)
@@ -61,9 +56,6 @@ class Fetched(Table, Mapping[int, object]):
             return "No rank gave a value."
         lacking = f" {name_ranks(errors).capitalize()} gave none." if errors else ""
         return f"Fetched from {name_ranks(self._values)}.{lacking} Index the result by rank."
-
-    def _remarks(self) -> list[str]:
-        return []  # Errors are rows.
 
 
 def _placement(value: object) -> str | None:

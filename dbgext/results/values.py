@@ -11,7 +11,7 @@ from dbgext.results.base import Result, Table
 from dbgext.views.markup import without_backticks
 from dbgext.views.terminal import Block
 
-_MOST_ROWS = 32
+MOST_ROWS = 32
 _Alike = dict[str, list[int]]  # Ranks by what is shown for them.
 
 
@@ -27,7 +27,7 @@ def values_result(replies: Replies[ValueReply], spread: bool = False) -> Table:
         columns = pd.DataFrame([value if isinstance(value, dict) else {} for _, value, _, _ in records])
         table = table.drop(columns="printed").join(columns.drop(columns=["rank", "value", "error"], errors="ignore"))
 
-    raised: Failures = {a.rank: Failure(Code.RAISED, error) for a in replies.answers if (error := a.body.get("error"))}
+    raised = raised_in(replies)
     failures = dict(sorted((raised | replies.failures).items()))
     values: _Alike = {}
     errors: _Alike = {}
@@ -38,11 +38,15 @@ def values_result(replies: Replies[ValueReply], spread: bool = False) -> Table:
             values.setdefault(printed.strip() if value is None and printed else _show(value), []).append(rank)
     # Errors come first, and the commonest value last, where a long table keeps it.
     groups = [*_rarest_first(errors), *_rarest_first(values)]
-    shown = groups if len(groups) <= _MOST_ROWS else groups[: _MOST_ROWS - 1] + groups[-1:]
+    shown = groups if len(groups) <= MOST_ROWS else groups[: MOST_ROWS - 1] + groups[-1:]
     cells = [(format_ranks(ranks, most=6), text) for text, ranks in shown]
     odd = [text in errors for text, _ in shown]  # A rare value may be the right one.
     sentences = [_on_errors(raised), _on_silence(replies, bool(values or raised)), _on_values(values)]
-    return _Values(table, failures, " ".join(filter(None, sentences)), ("ranks", "value"), cells, odd)
+    return Values(table, failures, " ".join(filter(None, sentences)), ("ranks", "value"), cells, odd)
+
+
+def raised_in(replies: Replies[ValueReply]) -> Failures:
+    return {a.rank: Failure(Code.RAISED, error) for a in replies.answers if (error := a.body.get("error"))}
 
 
 def _rarest_first(alike: _Alike) -> list[tuple[str, list[int]]]:
@@ -82,7 +86,7 @@ def _show(value: object) -> str:
     return text if len(text) <= 1000 else f"{text[:1000]}… [cut: more is in .df]"
 
 
-class _Values(Table):
+class Values(Table):
     def _remarks(self) -> list[str]:
         return []  # Errors are rows.
 

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbgext.protocol.limits import MAX_FETCHED_DEPTH
-from dbgext.protocol.messages.fetching import Node
+from dbgext.protocol.messages.fetching import NUMBER_KINDS, Node
 
 Content: TypeAlias = NDArray[np.uint8]
-_NUMBER_KINDS = "biufc"
 
 
 class Shard(np.ndarray[tuple[int, ...], np.dtype[np.generic]]):
@@ -61,7 +60,7 @@ def _is_hashable(key: object) -> bool:
 
 
 def _as_array(node: Node, own: Content) -> NDArray[np.generic]:
-    if not node["dtype"].isalnum() or (dtype := np.dtype(node["dtype"])).kind not in _NUMBER_KINDS:
+    if not node["dtype"].isalnum() or (dtype := np.dtype(node["dtype"])).kind not in NUMBER_KINDS:
         raise ValueError("an array is not of numbers")
     array = own.view(dtype).reshape(node["shape"])
     if not (sharding := node.get("sharding")):

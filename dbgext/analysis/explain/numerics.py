@@ -1,6 +1,6 @@
 """Words for what `--numerics` finds."""
 
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, Finding, place, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, Finding, pdb_step, place, verb
 from dbgext.analysis.numerics.batches import Twins, find_twins
 from dbgext.analysis.numerics.drift import Parting, find_partings
 from dbgext.analysis.numerics.nonfinite import Nonfinite, Spoiled, find_nonfinite
@@ -72,7 +72,7 @@ def _explain_nonfinite(found: Nonfinite) -> Finding:
         )
     finding.evidence += _how_it_spread(found)
     if found.held:
-        finding.next_step = f"%dist_pdb --rank {found.held[0]}"
+        finding.next_step = pdb_step(found.held[:1])
     finding.remedy = _remedy(found, what)
     return finding
 

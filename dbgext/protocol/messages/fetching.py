@@ -8,6 +8,8 @@ from typing import Literal, TypedDict
 from dbgext.protocol.messages.code import EvalParams
 from dbgext.protocol.messages.common import Params
 
+NUMBER_KINDS = "biufc"  # Of numpy's types: the only ones that an array may have.
+
 
 class OfferParams(EvalParams):
     ticket: str  # An id that the client has made up.
