@@ -187,6 +187,16 @@ def test_a_box_tells_of_an_end_whose_note_was_lost():
     assert answer(job.diagnose()) == {"state": "failed", "culprits": [2], "cause": "raised"}
 
 
+@pytest.mark.parametrize(("later", "state"), [(4.2, "hung"), (3.0, "failed")])
+def test_a_wait_lasted_until_the_awaited_rank_wrote_its_box_though_its_own_is_older(later, state):
+    notes, boxes = load("ended/killed_in_a_hang")
+    status = boxes[2][1]["look"]["status"]
+    status["pauses"] = [{"seconds": 3.0, "places": [status["place"]], "ended_at": 1}]  # It excuses 6 s.
+    status |= {"time": status["time"] + later, "idle": status["idle"] + later}
+    verdict = lay_out(notes, boxes).diagnose()
+    assert (verdict.state, verdict.culprits) == (state, [2] if state == "hung" else [])
+
+
 def test_a_stall_that_proves_no_hang_is_still_told():
     notes, boxes = load("ended/killed_in_a_hang")
     del boxes[2]

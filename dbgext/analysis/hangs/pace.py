@@ -68,11 +68,21 @@ def _stood(graph: WaitGraph, fault: Fault) -> float:
         # An operation can only be slow to complete from when its last rank came.
         return max(min(wait.age for wait in operation.waits) for operation in operations)
     # Ranks that still communicate are not stuck, however long others have waited for them.
-    stood = min(max(operation.age for operation in operations), max(idle[rank] for rank in awaited))
+    waited = max(operation.age + _outlasted(graph.look, operation, awaited) for operation in operations)
+    stood = min(waited, max(idle[rank] for rank in awaited))
     # Nor are ranks that take turns with a lock, as long as it changes hands.
     stood = min([stood, *(each.age for each in operations if graph.is_for_a_lock(each))])
     silences = (graph.look.rank[rank].silent for rank in awaited if fell_silent_meanwhile(graph, rank))
     return min([stood, *(silence for silence in silences if silence < FLOOR_S)])  # It may speak in the next look.
+
+
+def _outlasted(look: Look, operation: Operation, awaited: set[int]) -> float:
+    """Ranks write their black boxes at different times. One that was not withdrawn was still true at the last."""
+    oldest = look.rank[max(operation.waits[:_WITNESSES], key=lambda wait: wait.age).rank]
+    kept = oldest.kept
+    if not kept or kept["occasion"] != "stall" or kept["has_moved"] or kept["was_overdue"]:
+        return 0.0
+    return max([0.0, *(row.time - oldest.time for rank in awaited if (row := look.rank[rank]).kept)])
 
 
 def _allowance(graph: WaitGraph, fault: Fault) -> Allowance:
