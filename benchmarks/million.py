@@ -1,78 +1,83 @@
-"""The merge and the analysis on digests alone, without sockets: what the notebook's machine pays for a large job.
+"""From the relays' merged replies to the printed verdict and heatmap: what the notebook's machine pays for a large job.
 
-Relays' answers are made beforehand, as they would be on the job's hosts.
+The job is that of `tests/mesh`. One process plays its ranks and relays, and keeps their replies as text. Another, which
+is measured, gets those in place of the network.
 """
 
 import json
 import os
-import resource
+import pickle
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from types import SimpleNamespace
+from pathlib import Path
 
-from dbgext.analysis.verdict import judge
-from dbgext.gathering import diagnosis
-from dbgext.gathering.asking import Asker
-from dbgext.protocol import relaying
-from dbgext.protocol.collector import without_collector
-from dbgext.protocol.messages.peers import RelayReply
-from dbgext.protocol.replies import Answer, Replies
-from dbgext.results.stacks import Stacks
-from dbgext.sources import survey
-from dbgext.sources.checking import checked
-from tests import large_jobs
+from benchmarks.timing import conclude, report
+from dbgext.job import Job
+from tests.mesh.layout import of_about
+from tests.mesh.model import MeshJob
+from tests.offline import OfflineSource, replies_of
 
-SIZES = os.environ.get("SIZES", "100000 1000000").split()
+TARGETS = {100_000: (0.5, 200), 1_000_000: (3, 500)}
+VERBS = ("diagnose", "heatmap", "stacks", "history")
+RUNS = 3
 
 
-def relay_answers(job, of):
-    for first in range(0, job.size, relaying.MOST_BEHIND_A_RELAY):
-        merged = Replies()
-        for rank in range(first, min(first + relaying.MOST_BEHIND_A_RELAY, job.size)):
-            merged.add_digest(Answer(rank, "", None, {"facts": job.facts(rank, of)}))
-        yield json.dumps(relaying.pack(merged))
+def record(job, verb, path):
+    texts = []
+
+    def keep(query, ranks):
+        texts.append(replies_of(job, query, ranks))
+        return texts[-1]
+
+    getattr(Job(OfflineSource(job.size, keep), 10), verb)()
+    path.write_bytes(pickle.dumps((job.size, texts)))
 
 
-@without_collector
-def surveyed(job, of, texts):
-    def ask(query, ranks):
-        replies = Replies(world_size=job.size)
-        for text in texts if query.name == "digest" else []:
-            relaying.take(replies, Answer(0, "", None, checked(json.loads(text), RelayReply)), query.reply, checked)
-        for rank in ranks or []:
-            replies.answers.append(Answer(rank, "", None, large_jobs.answer(job, rank, query.name, query.params)))
-        return replies
-
-    replies = survey.stacks(ask, {}) if of == "stacks" else survey.look(ask, {"last": 256})
-    replies.likeness |= {"hosts": [f"node{rank // 8}" for rank in range(job.size)], "pids": [None] * job.size}
-    return replies
+def play(verb, path):
+    """The imports, and what the registry would tell of each rank, come before the time and count in the memory."""
+    size, texts = pickle.loads(Path(path).read_bytes())
+    small = MeshJob(of_about(0)._replace(tp=2, ep=2, pp=2))
+    str(getattr(Job(OfflineSource(small.size, lambda *asked: replies_of(small, *asked)), 10), verb)())
+    job = Job(OfflineSource(size, lambda *_: texts.pop(0)), 10)
+    began = time.perf_counter()
+    shown = str(result := getattr(job, verb)())
+    took = time.perf_counter() - began
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    print(json.dumps([took, int(peak.split()[1]) / 1e3, getattr(result, "culprits", None), shown]))
 
 
-def measure(size):
-    job = large_jobs.HungJob(size, size // 3)
-    for of in ("stacks", "look"):
-        texts = list(relay_answers(job, of))
-        began = time.perf_counter()
-        replies = surveyed(job, of, texts)
-        merged = time.perf_counter()
-        if of == "stacks":
-            assert str(Stacks(replies, False, False)).startswith(f"Rank {job.culprit} is at data.py")
-        else:
-            source = SimpleNamespace(is_live=True, ask=lambda *_, replies=replies: replies)
-            verdict = judge(diagnosis.gather(Asker(source, 10), None)[0])
-            assert (verdict.state, verdict.culprits) == ("hung", [job.culprit])
-        print(
-            f"{'stacks' if of == 'stacks' else 'diagnose'}, {size:,} ranks: {sum(map(len, texts)) / 1e6:.1f} MB from "
-            f"{len(texts):,} relays, merge {merged - began:.1f} s, analysis {time.perf_counter() - merged:.1f} s, "
-            f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB",
-            flush=True,
-        )
+def main(sizes):
+    for size in sizes:
+        job = MeshJob(of_about(size))
+        for verb in VERBS:
+            with tempfile.TemporaryDirectory() as folder:
+                record(job, verb, path := Path(folder, "replies"))
+                command = [sys.executable, "-m", "benchmarks.million", verb, path]
+                runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]
+                received = path.stat().st_size / 1e6
+            took, memory = (statistics.median(run[column] for run in runs) for column in (0, 1))
+            culprits, shown = runs[0][2:]
+            assert (
+                culprits == job.culprits
+                if verb == "diagnose"
+                else verb == "history" or f"{job.layout.absent} " in shown
+            )
+            what, figure = (
+                f"{verb}, {job.size:,} ranks",
+                f"{took:.2f} s, {memory:.0f} MB, from {received:.1f} MB of replies",
+            )
+            if verb == "diagnose" and (target := TARGETS.get(size)):
+                report(what, figure, "{} s, {} MB".format(*target), took <= target[0] and memory <= target[1])
+            else:
+                print(f"{what}: {figure}", flush=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        measure(int(sys.argv[1]))
+        play(*sys.argv[1:])
     else:
-        for size in SIZES:
-            subprocess.run([sys.executable, "-m", "benchmarks.million", size], check=True)
+        main(map(int, os.environ.get("SIZES", "100000 1000000").split()))
+        conclude()

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from dbgext.analysis.hangs.network import Network
 from dbgext.analysis.heatmap.build import build_grid
+from dbgext.analysis.heatmap.families import is_description
 from dbgext.analysis.verdict import judge
 from dbgext.frontends import screen, terminal_console, watch
 from dbgext.frontends.options import (
@@ -105,7 +106,7 @@ class Job:
         replies = self._ask(handlers.STATUS({"last": 1}), ranks, timeout)
         look = read_look(replies, self._source.is_live)
         known = devices.read_listed_devices(self._asker(timeout), look, replies)
-        return ranks_result(look, lacking(replies, world_size=len(look.rank)), known)
+        return ranks_result(look, lacking(replies, world_size=look.size), known)
 
     @verb
     def stacks(
@@ -133,7 +134,7 @@ class Job:
         """Show the FlightRecorder's entries, aligned across ranks."""
         replies = readings.with_recorders(self._ask(handlers.COLLECTIVES({"raw": raw}), ranks, timeout))
         look = read_last_look(replies, self._source.is_live)
-        missing = lacking(replies, "communication", len(look.rank))
+        missing = lacking(replies, "communication", look.size)
         return raw_result(raw_entry_table(replies), missing) if raw else Collectives(look, missing)
 
     @verb
@@ -154,12 +155,14 @@ class Job:
         wanted = _optional_ranks(ranks)
         # All ranks are asked: the majority and the verdict do not depend on which rows are drawn.
         evidence, replies = diagnosis.gather(self._asker(timeout), None, with_reason=False)
+        if group is not None and evidence.look.crowd and not is_description(evidence.look, str(group)):
+            evidence, replies = diagnosis.gather(self._asker(timeout), None, with_reason=False, may_fold=False)
         readings.with_recorders(replies)
         look, judgement = evidence.look, diagnosis.as_far_as_seen(judge(evidence), replies.interrupted)
-        shown = sorted(select_ranks(wanted, look.rank, self.name))
+        shown = wanted and sorted(select_ranks(wanted, range(look.size) if look.crowd else look.rank, self.name))
         grid = build_grid(evidence, judgement, shown, None if group is None else str(group), by == "lag")
         live_job = self.name if self._asker(timeout).is_running else None
-        result = Heatmap(grid, judgement.summary, lacking(replies, "communication", len(look.rank)), live_job)
+        result = Heatmap(grid, judgement.summary, lacking(replies, "communication", look.size), live_job)
         if output is not None:
             result.save(output)
         return result
@@ -448,7 +451,7 @@ class Job:
         judgement = diagnosis.as_far_as_seen(judge(evidence), replies.interrupted)
         if succession := succession_of(self._source):
             judgement.summary += f" {succession.names}"
-        missing = lacking(replies, world_size=len(evidence.look.rank))
+        missing = lacking(replies, world_size=evidence.look.size)
         if not replies.interrupted:
             judgement.findings += plugins.extra_findings(self, Verdict(judgement, missing))
         return Verdict(judgement, missing)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from dbgext.protocol import digests, recorder
 from dbgext.protocol.failures import Code, RankError
 from dbgext.protocol.ranksets import pack_members
+from dbgext.protocol.seats import seats_of
 from tests import gen_fr
 
 MAIN_THREAD = 7
@@ -17,7 +18,7 @@ _PARTS = {
     "look": ["stacks", "communication"],
 }
 _C10D = gen_fr.SITE + "distributed/distributed_c10d.py"
-_OUTER = [
+OUTER = [
     {"function": name, "file": file, "line": line, "code": code}
     for name, file, line, code in [
         ("<module>", "/app/train.py", 410, "main()"),
@@ -26,12 +27,12 @@ _OUTER = [
     ]
 ]
 WAITING = [
-    *_OUTER,
+    *OUTER,
     {"function": "train", "file": "/app/train.py", "line": 340, "code": "dist.all_reduce(loss)"},
     {"function": "all_reduce", "file": _C10D, "line": 2940},
 ]
 ELSEWHERE = [
-    *_OUTER,
+    *OUTER,
     {"function": "load", "file": "/app/data.py", "line": 77, "code": "batch = shards.get()"},
     {"function": "get", "file": "/usr/lib/python3.11/queue.py", "line": 171},
 ]
@@ -69,6 +70,19 @@ def live_body(dump, groups, now, last=256):
     }
 
 
+def in_own_groups(facts, groups, by_shape):
+    """Another rank's digest, with these groups in it."""
+    kind, idle, *stated = facts
+    own = seats_of(
+        [{"name": name, "desc": desc, "members": _packed(members)} for name, desc, members in groups], by_shape
+    )
+    return [
+        kind,
+        idle,
+        *(" ".join([*fact.split(" ")[:3], *seat[::-1]]) for fact, seat in zip(stated, own, strict=True)),
+    ]
+
+
 class HungJob:
     """FSDP over tensor parallelism on NCCL, from gen_fr. One rank stops, and the hosts of the others run ahead."""
 
@@ -101,17 +115,16 @@ class HungJob:
             self._statuses[kind] = self.look(rank, 1)["status"]
         return self._statuses[kind]
 
-    def facts(self, rank, of):
+    def facts(self, rank, params):
         """Real ranks each work out their own digest. Here one of each kind does, and the rest fill in their groups."""
+        of = params["of"]
         if (key := (of, self._progress(rank))) not in self._facts:
             body = self.look(rank)
             self._facts[key] = digests.of_stacks(body) if of == "stacks" else digests.of_look(rank, body)
         if of == "stacks":
             return self._facts[key]
-        kind, idle, *seats = self._facts[key]
         groups = gen_fr.groups_of(rank, "tp8dp", self.size).values()
-        own = (f"{seat.rsplit(' ', 2)[0]} {_packed(g[2])} {g[0]}" for seat, g in zip(seats, groups, strict=True))
-        return [kind, idle, *own]
+        return in_own_groups(self._facts[key], groups, params.get("by_shape", False))
 
 
 class SlowJob:
@@ -144,8 +157,13 @@ class SlowJob:
     def status(self, rank):
         return self.look(rank, 1)["status"]
 
-    def facts(self, rank, of):
-        return digests.of_stacks(self.look(rank, 1)) if of == "stacks" else [digests.MOVING]
+    def facts(self, rank, params):
+        return digests.of_stacks(self.look(rank, 1)) if params["of"] == "stacks" else [digests.MOVING]
+
+
+def _history():
+    steps = [[step, 1000.0 + step, 0.9, 1 << 30, 1 << 30, 2.0] for step in range(200)]
+    return {"steps": steps, "memory": [], "numerics": None, "host_room": None, "device_size": None}
 
 
 def answer(job, rank, handler, params):
@@ -153,16 +171,18 @@ def answer(job, rank, handler, params):
     if handler == "ping":
         return {}
     if handler == "digest":
-        return {"facts": job.facts(rank, params["of"])}
+        return {"facts": job.facts(rank, params)}
     if handler == "status":
         return {"problems": {}, "status": job.status(rank)}
+    if handler == "history":
+        return _history()
     body = job.look(rank, params.get("last"))
     if handler == "lateness":
         return {"facts": [], "lateness": digests.lateness(body["communication"], params["references"])}
     if handler == "time_spent":
         return {"places": []}
     if handler == "detail" and params["of"] == "look":
-        return body | {"own_facts": digests.of_look(rank, body)}
+        return body | {"own_facts": digests.of_look(rank, body, params.get("by_shape", False))}
     if handler not in _PARTS:
         raise RankError(Code.NO_HANDLER, f"it has no handler {handler!r}")
     return {name: body[name] for name in ("problems", "status", *_PARTS[handler])}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from dbgext.sources import survey
+from dbgext.sources import census
 from dbgext.views import terminal
 from tests.answers import ENDED, chosen
 from tests.harness import jobs_in
@@ -26,7 +26,7 @@ def judge_live(job, running):
     job.check(verdict := running.connect().diagnose())
     with pytest.MonkeyPatch.context() as patch:  # As a large job is asked: through relays, for digests.
         patch.setenv("DBGEXT_DIRECT_RANKS", "0")
-        patch.setattr(survey, "_RARE", 0)
+        patch.setattr(census, "_RARE", 0)
         large = running.connect().diagnose()
         assert job.is_answered_as_large_by(large), f"as a large job: {large.summary}"
     return verdict

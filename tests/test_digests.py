@@ -9,7 +9,7 @@ from dbgext.analysis.heatmap.build import build_grid
 from dbgext.analysis.verdict import Evidence, judge
 from dbgext.protocol import digests
 from dbgext.protocol.replies import Answer, Replies
-from dbgext.sources import survey
+from dbgext.sources import census, survey
 from dbgext.tables.reading import read_look
 from tests.draws import draws
 from tests.large_jobs import live_body
@@ -23,7 +23,7 @@ SIZE = TP * DP * PP
 
 @pytest.fixture(autouse=True)
 def _one_rank_speaks_even_for_a_rare_kind(monkeypatch):
-    monkeypatch.setattr(survey, "_RARE", 0)
+    monkeypatch.setattr(census, "_RARE", 0)
 
 
 def three_way_job(rng, backend):

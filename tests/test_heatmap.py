@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import dbgext
 from dbgext.analysis.heatmap import build
-from dbgext.sources import survey
+from dbgext.sources import census
 from tests.answers import ZOO
 from tests.draws import draws, some_of
 from tests.harness import TESTS
@@ -90,7 +90,7 @@ def test_a_device_that_lags_its_peers_opens_on_that_collective():
 @pytest.mark.parametrize("name", some_of(ZOO)[::5])
 @pytest.mark.parametrize("as_large", [False, True])
 def test_the_heatmap_of_a_recorded_job_agrees_with_its_verdict(name, as_large, monkeypatch):
-    monkeypatch.setattr(survey, "_RARE", 0)
+    monkeypatch.setattr(census, "_RARE", 0)
     verdict, heatmap = (getattr(replayed(name, SETTLED_S, as_large), verb)() for verb in ("diagnose", "heatmap"))
     at_fault = set(heatmap.df.loc[heatmap.df["at_fault"], "rank"])
     assert at_fault <= {*verdict.culprits, *verdict.suspects}

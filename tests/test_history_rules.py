@@ -263,7 +263,7 @@ def test_the_digests_of_a_large_job_single_out_its_odd_ranks():
     facts = {}
     for rank in range(10_000):
         for fact in facts_by_kind[{7001: drifted, 8002: leaking, 9003: origin}.get(rank, usual)]:
-            facts.setdefault(fact, []).append(rank)
-    chosen = _singled_out(facts)
+            facts.setdefault(fact, []).append(f"{rank}:1:1")
+    chosen = _singled_out(Replies(facts=facts))
     assert {7001, 8002, 9003} <= set(chosen)
     assert len(chosen) < 100

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dbgext.sources import survey
+from dbgext.sources import census
 from tests.answers import ZOO
 from tests.draws import some_of
 from tests.recordings import replayed
@@ -20,7 +20,7 @@ def test_a_recorded_job_gets_its_verdict(name):
 
 @pytest.mark.parametrize("name", some_of([name for name in ZOO if not name.startswith("silent")]))
 def test_digests_give_the_same_verdict(name, monkeypatch):
-    monkeypatch.setattr(survey, "_RARE", 0)
+    monkeypatch.setattr(census, "_RARE", 0)
     verdict = replayed(name, at=SETTLED_S, as_large=True).diagnose()
     assert ZOO[name].is_answered_as_large_by(verdict), verdict.summary
 

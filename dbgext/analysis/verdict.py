@@ -56,11 +56,13 @@ def _step_of(judgement: Judgement, evidence: Evidence) -> int | None:
     operations = [operation for each in assessment.settled[:1] for operation in each.fault.operations[:1]]
     waits = [wait for operation in operations for wait in operation.waits if math.isfinite(wait.since)]
     if judgement.state == "hung" and waits:
-        moments = {wait.rank: wait.since - assessment.look.rank[wait.rank].clock_offset for wait in waits}
+        look = assessment.look
+        began = {wait.rank: wait.since - look.rank[wait.rank].clock_offset for wait in waits}
+        moments = {rank: began[look.stand_in(rank)] for rank in of if look.stand_in(rank) in began}
     else:
         moments = dict.fromkeys(judgement.findings[0].culprits or of, math.inf)
     # A rank that holds the GIL has not told its last steps.
-    steps = (of[rank].step_at(moment) for rank, moment in moments.items() if rank in of)
+    steps = (of[rank].step_at(moments[rank]) for rank in of if rank in moments)
     return max((step for step in steps if step is not None), default=None)
 
 
@@ -74,7 +76,8 @@ def _judge_running(evidence: Evidence) -> Judgement:
         judgement.summary += " This is from the stacks alone."
     standstills = evidence.assessment.standstills
     lefts = [each.allowance.limit - each.stood for each in standstills if FLOOR_S <= each.stood < each.allowance.limit]
-    return replace(judgement, paused=_paused_ranks(evidence.look), settles_in=min(lefts, default=None))
+    paused = evidence.look.all_of(_paused_ranks(evidence.look)).tolist()
+    return replace(judgement, paused=paused, settles_in=min(lefts, default=None))
 
 
 def _judge_ended(evidence: Evidence, ended: Look) -> Judgement:
@@ -125,7 +128,7 @@ class _Judge:
             finding.evidence += self._why_it_counts(standstill)
         for cause in dict.fromkeys(fault.cause for fault in untold):
             alike = [fault for fault in untold if fault.cause == cause]
-            blamed = sorted({rank for fault in alike for rank in fault.culprits})
+            blamed = self.look.all_of(rank for fault in alike for rank in fault.culprits).tolist()
             on = f", on {name_ranks(blamed)}" if blamed else ""
             findings.append(Finding(f"{len(alike):,} more with the cause `{cause}`{on}", cause, blamed))
         culprits = {rank for fault in faults for rank in fault.culprits}
@@ -147,7 +150,7 @@ class _Judge:
             summary += f" Also, {findings[1].summary}{more}."
         if suspects:
             doing = activity(self.look, suspects)
-            summary += f" That may not be all: {name_ranks(suspects)} {doing}, and may be at fault too."
+            summary += f" That may not be all: {self.look.name(suspects)} {doing}, and may be at fault too."
         elif len(named) == 1 and not has_history and self.look.is_live and not named[0].allowance.is_cut_short:
             summary += " With no history to judge by, it may only be a long step."
         return summary
@@ -200,12 +203,12 @@ class _Judge:
         return Judgement("hung", summary, findings, [], outlook)
 
     def _paused(self, ranks: list[int]) -> Judgement:
-        clause = f"{name_ranks(ranks)} {activity(self.look, ranks)}"
-        finding = Finding(clause, next_step=pdb_step(ranks[:MAX_CONSOLE_RANKS]))
+        clause = f"{self.look.name(ranks)} {activity(self.look, ranks)}"
+        finding = Finding(clause, next_step=pdb_step(self.look.all_of(ranks)[:MAX_CONSOLE_RANKS].tolist()))
         faults = [each.fault for each in self.standstills if each.fault.cause == "paused"]
         outlook = explain.outlook(self.graph, faults) if faults else ""
         drawn = arrows(self.graph, set(), set(ranks))
-        at_breakpoint = [rank for rank in ranks if self.look.rank[rank].paused == "breakpoint"]
+        at_breakpoint = self.look.all_of(rank for rank in ranks if self.look.rank[rank].paused == "breakpoint").tolist()
         return Judgement("healthy", f"PAUSED: {clause}. That is no fault.", [finding], drawn, outlook, at_breakpoint)
 
     def _stalled(self, stall: Standstill) -> Judgement:
@@ -219,7 +222,7 @@ class _Judge:
     def _unclear(self) -> Judgement:
         faults = [each.fault for each in self.settled]
         finding = explain.explain(self.graph, faults[0])
-        finding.suspects = sorted({rank for fault in faults for rank in fault.suspects})
+        finding.suspects = self.look.all_of(rank for fault in faults for rank in fault.suspects).tolist()
         drawn = arrows(self.graph, set(), faults[0].suspects)
         return Judgement(
             "unknown", f"UNKNOWN: {finding.summary}.", [finding], drawn, explain.outlook(self.graph, faults)
@@ -228,7 +231,8 @@ class _Judge:
     def _too_early(self, standstill: Standstill) -> Judgement:
         fault, awaited = standstill.fault, standstill.fault.culprits | standstill.fault.suspects
         finding = explain.explain(self.graph, fault)
-        finding = replace(finding, cause=None, culprits=[], suspects=sorted(awaited), where=[], remedy="")
+        suspects = self.look.all_of(awaited).tolist()
+        finding = replace(finding, cause=None, culprits=[], suspects=suspects, where=[], remedy="")
         finding.next_step = f"%dist_diagnose again in {duration(standstill.allowance.limit - standstill.stood)}"
         finding.next_step += ", which will settle it"
         timeout = explain.time_left(self.graph)

@@ -29,15 +29,18 @@ from dbgext.tables.stacks import thread_table
 
 ENTRIES = 256  # For each rank, beside all pending ones.
 _MOST_FURTHER_LOOKS = 3
+_MOST_PROBED = 256
 _LONGEST_WAIT_S = 2.3
 _BUDGET_S = 2.2  # Watching a straggler gets what the looks have left of this.
 
 
 @without_collector
-def gather(ask: Asker, ranks: list[int] | None, with_reason: bool = True) -> tuple[Evidence, Replies[LookReply]]:
+def gather(
+    ask: Asker, ranks: list[int] | None, with_reason: bool = True, may_fold: bool = True
+) -> tuple[Evidence, Replies[LookReply]]:
     """The evidence, and the last look's replies. `with_reason` finds the line that makes a straggler slow."""
     began = ask.clock.monotonic()
-    assessment, replies = _look_until_settled(ask, ranks)
+    assessment, replies = _look_until_settled(ask, ranks, may_fold)
     if not is_over(replies) and (not ask.source.is_live or replies.interrupted):
         return Evidence(assessment, assessment.look), replies
     if is_over(replies):
@@ -83,15 +86,22 @@ def _explained(ask: Asker, assessment: Assessment, ranks: list[int] | None) -> E
     devices = read_devices(ask, assessment.look, named)
     assessment = assessment.with_launches(devices)
     look = _with_children(ask, assessment.look, assessment.ranks_to_search())
+    if ranks is None and look.crowd and ask.is_running and any(each.fault.culprits for each in assessment.settled):
+        # Beside a culprit, the network is a side issue, and not worth a request to every rank.
+        ranks = [rank for rank, row in look.rank.items() if row.has_record and row.like == rank][:_MOST_PROBED]
     return Evidence(assessment, look, _network(ask, ranks) if assessment.needs_network() else None, devices=devices)
 
 
-def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment, Replies[LookReply]]:
+def _look_until_settled(ask: Asker, ranks: list[int] | None, may_fold: bool) -> tuple[Assessment, Replies[LookReply]]:
+    def assess(replies: Replies[LookReply], earlier: Assessment | None) -> Assessment:
+        return Assessment(read_last_look(replies, ask.source.is_live, may_fold), earlier)
+
+    query = LOOK({"last": ENTRIES} if may_fold else {"last": ENTRIES, "names": True})
     earlier = None
     if ask.is_saved and ask.source.is_live:  # A snapshot has its two looks already.
-        earlier = _assess(ask, ask(EARLIER_LOOK({"last": ENTRIES}), ranks), None)
-    replies = ask(LOOK({"last": ENTRIES}), ranks)
-    assessment = _assess(ask, replies, earlier)
+        earlier = assess(ask(EARLIER_LOOK({"last": ENTRIES}), ranks), None)
+    replies = ask(query, ranks)
+    assessment = assess(replies, earlier)
     times_moved = 0
     for _ in range(_MOST_FURTHER_LOOKS if ask.is_running else 0):
         if replies.interrupted or is_over(replies) or not (questions := assessment.open_questions(_LONGEST_WAIT_S)):
@@ -103,13 +113,9 @@ def _look_until_settled(ask: Asker, ranks: list[int] | None) -> tuple[Assessment
         times_moved += has_moved
         if times_moved == 2 and not assessment.has_ripe_fault:
             break
-        replies = ask(LOOK({"last": ENTRIES}), ranks)
-        assessment = _assess(ask, replies, assessment)
+        replies = ask(query, ranks)
+        assessment = assess(replies, assessment)
     return assessment, replies
-
-
-def _assess(ask: Asker, replies: Replies[LookReply], earlier: Assessment | None) -> Assessment:
-    return Assessment(read_last_look(replies, ask.source.is_live), earlier)
 
 
 def _with_children(ask: Asker, look: Look, ranks: list[int]) -> Look:

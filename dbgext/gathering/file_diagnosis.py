@@ -83,12 +83,12 @@ class FileDiagnosis:
             witness,
             judgement,
             files=(source.name,) if witness == "snapshot" else tuple(look.ranks["path"].dropna()),
-            fewest_ranks=len(look.rank),
-            world_size=len(look.rank) if is_size_known else None,
+            fewest_ranks=look.size,
+            world_size=look.size if is_size_known else None,
             span=(moment, moment) if moment else None,
             is_of_running_job=look.is_live and not evidence.ended,
         )
-        return account, lacking(replies, world_size=len(look.rank))
+        return account, lacking(replies, world_size=look.size)
 
     def _judge_logs(self) -> tuple[Account, Failures]:
         # Only now: the log reader would add a twentieth to the start of every command.
@@ -135,4 +135,4 @@ class FileDiagnosis:
 def _latest_time(look: Look) -> float:
     """On the ranks' own clocks, or 0. A snapshot of a job that has ended may be saved days later."""
     exits = look.ranks["exit_time"].dropna()
-    return float(max(exits if len(exits) == len(look.rank) else look.ranks["time"].dropna(), default=0.0))
+    return float(max(exits if len(exits) == look.size else look.ranks["time"].dropna(), default=0.0))

@@ -2,6 +2,8 @@
 
 import contextlib
 
+import numpy as np
+
 from dbgext.analysis.numerics.drift import MOST_SPEAKERS, Parting, find_partings
 from dbgext.gathering.asking import Asker
 from dbgext.protocol import handlers
@@ -10,7 +12,9 @@ from dbgext.protocol.messages.history import HistoryReply
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.relaying import most_direct
 from dbgext.protocol.replies import Replies
+from dbgext.sources.census import in_order, ranks_that_state
 from dbgext.tables.history import Histories, read_histories
+from dbgext.tables.packed import unpack
 
 _TREND_ROWS = 256
 _MOST_ROWS = 300_000  # Of all ranks together.
@@ -63,16 +67,17 @@ def read_whole(ask: Asker, ranks: list[int] | None, look: Replies[LookReply] | N
 def _worth_asking(look: Replies[LookReply], sampled: int) -> list[int]:
     """A silent host would cost another timeout."""
     present = {a.rank for a in look.answers if a.body["status"]["state"] != "unreachable" or "kept" in a.body}
-    everyone = sorted(present.union(look.digested))
+    everyone = in_order(np.append(unpack(",".join(look.digested)), np.array(list(present), int)))
     if len(everyone) <= most_direct():
-        return everyone
-    sample = everyone[:: max(len(everyone) // sampled, 1)]
+        return list(everyone.tolist())
+    sample = everyone[:: max(len(everyone) // sampled, 1)].tolist()
     spokesmen = sorted(present)[:sampled]
-    return sorted({*sample, *spokesmen, *_singled_out(look.facts)})
+    return sorted({*sample, *spokesmen, *_singled_out(look)})
 
 
-def _singled_out(facts: dict[str, list[int]]) -> list[int]:
+def _singled_out(look: Replies[LookReply]) -> list[int]:
     """Those with the earliest flaws, with weights that their replicas lack, and with the most growth."""
+    facts = {fact: ranks_that_state(look, fact) for fact in look.facts if fact.startswith(("flaw", "grows", "weights"))}
     words = {fact: fact.split(" ") for fact in facts}
     flaws = [fact for fact, parts in words.items() if len(parts) == 3 and parts[0] == "flaw" and parts[1].isdecimal()]
     flaws.sort(key=lambda fact: (len(facts[fact]) > _MOST_OF_A_KIND, int(words[fact][1])))
@@ -85,5 +90,5 @@ def _singled_out(facts: dict[str, list[int]]) -> list[int]:
     drifts.sort(key=lambda fact: len(facts[fact]))
     chosen: list[int] = []
     for kinds in (flaws, drifts, growths):
-        chosen += [rank for fact in kinds for rank in facts[fact][:_MOST_OF_A_KIND]][:_MOST_SINGLED_OUT]
+        chosen += [rank for fact in kinds for rank in facts[fact][:_MOST_OF_A_KIND].tolist()][:_MOST_SINGLED_OUT]
     return chosen

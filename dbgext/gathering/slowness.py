@@ -84,7 +84,7 @@ def _find(ask: Asker, look: Look) -> Straggler | None:
 
 
 def _is_cut_short(look: Look) -> bool:
-    if len(look.rank) > _MOST_ASKED_FOR_ALL or not look.ranks["has_record"].all():
+    if look.size > _MOST_ASKED_FOR_ALL or not look.ranks["has_record"].all():
         return False
     times = look.entries.groupby(["rank", "is_transfer"])["created"].agg(["size", "min", "max"])
     return bool(((times["size"] >= _MANY_ENTRIES) & (times["max"] - times["min"] < _ENOUGH_HISTORY_S)).any())

@@ -2,8 +2,10 @@
 
 kind PROGRESS/PLACE                 Equal for ranks that differ only in which groups they are in.
 group SLOT CALLS MEMBERS NAME       The rank's n-th group, and the sizes, dtypes and roots of its calls there.
+                                    MEMBERS and NAME may be a shape and a description: see `seats.py`.
 idle N                              It has not communicated for 2**N seconds.
 moving                              It has just communicated, so its state is not worth comparing.
+training                            And it has done so in no side group.
 flaw STEP PHASE                     Under `--numerics`: where its latest values that were not finite began.
 weights TICKS/REPLICAS HASH         Under `--numerics`: its weights that those ranks should hold too.
 grows N                             Its memory has grown by about 2**N bytes.
@@ -21,9 +23,10 @@ from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.peers import Lag, Reference
 from dbgext.protocol.messages.stacks import NATIVE_THREADS, StackFrame, ThreadStack
 from dbgext.protocol.ranksets import member_at
+from dbgext.protocol.seats import seats_of
+from dbgext.protocol.side_groups import MOVING_S, side_groups
 
-MOVING = "moving"
-MOVING_S = 1.0
+MOVING, TRAINING = "moving", "training"
 _TRANSFER = re.compile(r" \d+(?:->|<-)(\d+)")
 _POLL_S = 5.0
 _LATEST_KEPT = 12
@@ -44,30 +47,34 @@ def of_stacks(body: LookReply) -> list[str]:
     return [f"kind {_hash(threads, part and part['source'], part and part['notes'], body['problems'])}"]
 
 
-def of_look(rank: int, body: LookReply) -> list[str]:
+def of_look(rank: int, body: LookReply, by_shape: bool = False) -> list[str]:
     status, communication = body["status"], body.get("communication") or Communication(recorders=[])
     groups = communication.get("groups", [])
     slots = {group["name"]: slot for slot, group in enumerate(groups)}
     threads = body["stacks"]["threads"] if "stacks" in body else []
     main = next((thread["id"] for thread in threads if thread["main"]), None)
+    beside = side_groups(body)
 
     def distance(name: str, peer: int | None) -> int | None:
         """Neighbours in a pipeline are alike in how far their peers are, not in who they are."""
         member = None if peer is None or name not in slots else member_at(groups[slots[name]]["members"], peer)
         return None if member is None else member - rank
 
-    order, contents = _recorded(communication, slots, main, distance)
+    order, contents = _recorded(communication, slots, main, distance, beside)
     transfers = [
         (slots.get(t["group"]), t["op"], distance(t["group"], t["peer"]), t["tag"], t["ordinal"], t["waiter"] == main)
         for t in communication.get("transfers", [])
-        if not t["finished"]
+        if not t["finished"] and t["group"] not in beside
     ]
     counts = [
-        (slots.get(name), op, distance(name, peer), n) for name, op, peer, n in communication.get("transfer_counts", [])
+        (slots.get(name), op, distance(name, peer), n)
+        for name, op, peer, n in communication.get("transfer_counts", [])
+        if name not in beside
     ]
     counts += [
         (slots.get(name), f"device {op}", distance(name, peer), n)
         for name, op, peer, n, _ in communication.get("device_transfers", [])
+        if name not in beside
     ]
     # Groups with a number for a name are made by every rank, and those with a hash only by their members.
     creations = [
@@ -76,10 +83,10 @@ def of_look(rank: int, body: LookReply) -> list[str]:
         if made["name"].isdecimal() or not made["finished"]
     ]
     init = communication.get("init", {})
-    described = [(group["desc"], group["backend"], group["issued"]) for group in groups]
+    described = [(group["desc"], group["backend"], group["name"] in beside or group["issued"]) for group in groups]
     progress = _hash(described, order, transfers, counts, creations, bool(init), bool(init.get("finished")))
     place = _hash(
-        [(t["main"], t.get("awaits_handle"), _sleep(t), _places(t["frames"])) for t in threads if _matters(t)],
+        [(t["main"], t.get("awaits_handle"), _sleep(t), _places(t["frames"])) for t in threads if _matters(t, beside)],
         [_concerns(thread) for thread in threads if thread["main"]],
         (
             status["state"],
@@ -92,7 +99,10 @@ def of_look(rank: int, body: LookReply) -> list[str]:
     return [
         f"kind {progress}/{place}",
         f"idle {int(math.log2(max(status['idle'], 1)))}",
-        *(f"group {slots[g['name']]} {_hash(contents[g['name']])} {g['members']} {g['name']}" for g in groups),
+        *(
+            f"group {slot} {_hash(contents[group['name']])} {members} {name}"
+            for slot, (group, (name, members)) in enumerate(zip(groups, seats_of(groups, by_shape), strict=True))
+        ),
     ]
 
 
@@ -121,8 +131,12 @@ def _recorded(
     slots: dict[str, int],
     main: int | None,
     distance: Callable[[str, int | None], int | None],
+    beside: set[str],
 ) -> tuple[list[object], dict[str, list[object]]]:
-    """The order of the calls, and apart from it each group's sizes, which need agree only within that group."""
+    """The order of the calls, and apart from it each group's sizes, which need agree only within that group.
+
+    A side group pushes the others' completed entries out of the ring, so beside one only the pending count.
+    """
     order: list[object] = []
     contents: dict[str, list[object]] = {name: [] for name in slots}
     for recorded in communication["recorders"]:
@@ -133,15 +147,23 @@ def _recorded(
             site = _places(recorded["stacks"][call["stack"]])
             shapes.append(_hash(slots.get(call["group"]), op, call["thread"] == main, site))
         sizes = [_sizes(call) for call in recorded["calls"]]
-        order.append(recorded.get("started"))
-        for index, seq, done in zip(recorded["call"], recorded["seq"], recorded["done"], strict=True):
-            order.append((shapes[index], seq, done))
-            if not (call := recorded["calls"][index])["is_p2p"]:
+        starts = recorded.get("started") or [False] * len(recorded["call"])
+        for index, seq, done, started in zip(recorded["call"], recorded["seq"], recorded["done"], starts, strict=True):
+            call = recorded["calls"][index]
+            if beside and (done or call["group"] in beside):
+                continue
+            order.append((shapes[index], seq, done, started))
+            if not call["is_p2p"]:
                 contents.setdefault(call["group"], []).append((sizes[index], seq, done))
     for name, marked, root, _, end in communication.get("marks", []):
-        order.append((slots.get(name), marked, bool(end)))
-        contents.setdefault(name, []).append(root)
+        if name not in beside:
+            order.append((slots.get(name), marked, bool(end)))
+            contents.setdefault(name, []).append(root)
     return order, contents
+
+
+def is_exchange(call: RecordedCall) -> bool:
+    return "to_all" in call["name"] or "alltoall" in call["name"]
 
 
 def _sizes(call: RecordedCall) -> object:
@@ -150,11 +172,13 @@ def _sizes(call: RecordedCall) -> object:
     op = call["name"].rpartition(":")[2]
     if op in ("gather", "gather_single", "scatter"):
         return op, min(filter(None, counts), default=0), (call["input_dtypes"] or call["output_dtypes"])[:1]
-    return op, None if "to_all" in op or "alltoall" in op else counts, call["input_dtypes"][:1]
+    return op, None if is_exchange(call) else counts, call["input_dtypes"][:1]
 
 
-def _matters(thread: ThreadStack) -> bool:
-    return bool(thread["main"] or thread.get("awaits_handle") or thread["name"].startswith(NATIVE_THREADS))
+def _matters(thread: ThreadStack, beside: set[str]) -> bool:
+    return bool(
+        thread["main"] or (thread.get("awaits_handle") and not beside) or thread["name"].startswith(NATIVE_THREADS)
+    )
 
 
 def _concerns(thread: ThreadStack) -> object:

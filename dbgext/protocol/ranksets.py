@@ -1,10 +1,12 @@
 """Sets of ranks, written as `0-3,7`."""
 
+import array
+import bisect
 import itertools
 import operator
 import re
-from collections.abc import Collection, Iterable
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from dbgext.protocol.errors import DbgextError
 
@@ -12,6 +14,16 @@ MAX_RANK = 10_000_000
 Ranks: TypeAlias = str | int | Iterable[int]
 
 _RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
+
+
+if TYPE_CHECKING:
+    _Array = array.array[int]
+else:
+    _Array = array.array  # It takes no subscript before Python 3.12.
+
+
+class SortedRanks(_Array):
+    """In order, and each once. Naming a million of them takes no longer than naming ten."""
 
 
 def parse_ranks(ranks: Ranks) -> list[int]:
@@ -38,27 +50,38 @@ def parse_ranks(ranks: Ranks) -> list[int]:
 
 def format_ranks(ranks: Iterable[int], most: int | None = None) -> str:
     """`0-3,7`, cut after `most` ranges. Many ranks at even distances are `0,8,…,4088`."""
-    ordered = sorted(set(ranks))
-    spans: list[list[int]] = []
-    for rank in ordered:
-        if spans and spans[-1][1] == rank - 1:
-            spans[-1][1] = rank
-        else:
-            spans.append([rank, rank])
-    if (
-        most
-        and len(spans) == len(ordered) > max(most, 3)
-        and ordered == [*range(ordered[0], ordered[-1] + 1, ordered[1] - ordered[0])]
-    ):
+    ordered = _in_order(ranks)
+    if most and len(ordered) > max(most, 3) and _is_strided(ordered):
         return f"{ordered[0]},{ordered[1]},…,{ordered[-1]}"
-    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans[:most])
-    return f"{text},… ({len(ordered):,} in all)" if most and len(spans) > most else text
+    spans = _spans(ordered)
+    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in itertools.islice(spans, most))
+    return f"{text},… ({len(ordered):,} in all)" if next(spans, None) else text
 
 
-def name_ranks(ranks: Iterable[int]) -> str:
+def name_ranks(ranks: Iterable[int], most: int = 8) -> str:
     """`rank 2` or `ranks 0-1,3`, short enough for a sentence."""
-    distinct = set(ranks)
-    return f"{'rank' if len(distinct) == 1 else 'ranks'} {format_ranks(distinct, most=8)}"
+    ordered = _in_order(ranks)
+    return f"{'rank' if len(ordered) == 1 else 'ranks'} {format_ranks(ordered, most)}"
+
+
+def _in_order(ranks: Iterable[int]) -> Sequence[int]:
+    return ranks if isinstance(ranks, SortedRanks) else SortedRanks("q", sorted(set(ranks)))
+
+
+def _is_strided(ordered: Sequence[int]) -> bool:
+    even = range(ordered[0], ordered[-1] + 1, ordered[1] - ordered[0])
+    return even.step > 1 and len(even) == len(ordered) and all(map(operator.eq, even, ordered))
+
+
+def _spans(ordered: Sequence[int]) -> Iterator[tuple[int, int]]:
+    start = 0
+    while start < len(ordered):
+        # Within a span, each rank is equally far ahead of its index.
+        end = bisect.bisect(
+            range(len(ordered)), ordered[start] - start, start, key=lambda index: ordered[index] - index
+        )
+        yield ordered[start], ordered[end - 1]
+        start = end
 
 
 def select_ranks(wanted: list[int] | None, known: Collection[int], name: str) -> set[int]:

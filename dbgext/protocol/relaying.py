@@ -134,9 +134,9 @@ def pack(replies: Replies[Reply]) -> RelayReply:
         by_reason.setdefault(failure.text, []).append(int(rank))
     return {
         "answers": [answer.packed() for answer in replies.answers],
-        "merged": {fact: pack_members(sorted(ranks)) for fact, ranks in replies.facts.items()},
+        "merged": {fact: _repacked(pieces) for fact, pieces in replies.facts.items()},
         "lags": digests.latest(replies.lags),
-        "digested": pack_members(sorted(replies.digested)),
+        "digested": _repacked(replies.digested),
         "failures": {reason: pack_members(sorted(ranks)) for reason, ranks in by_reason.items()},
         "codes": {failure.text: failure.code for failure in replies.failures.values()},
         "refusals": replies.refusals,
@@ -147,8 +147,8 @@ def pack(replies: Replies[Reply]) -> RelayReply:
 def take(replies: Replies[Reply], relay: Answer[RelayReply], kind: type[Reply], check: Check) -> None:
     """Add what a relay has answered."""
     body, codes = relay.body, relay.body.get("codes", {})
-    taken: Replies[Reply] = Replies(refusals=body["refusals"], digested=list(unpack_members(body["digested"])))
-    taken.facts = {fact: list(unpack_members(ranks)) for fact, ranks in body["merged"].items()}
+    taken: Replies[Reply] = Replies(refusals=body["refusals"], digested=list(filter(None, [body["digested"]])))
+    taken.facts = {fact: [ranks] for fact, ranks in body["merged"].items()}
     taken.lags = [(late - relay.clock_offset - relay.clock_error, own, rank) for late, own, rank in body["lags"]]
     for reason, ranks in body["failures"].items():
         taken.failures |= dict.fromkeys(unpack_members(ranks), Failure(Code(codes.get(reason)), reason))
@@ -162,6 +162,10 @@ def take(replies: Replies[Reply], relay: Answer[RelayReply], kind: type[Reply], 
     replies.add(taken)
 
 
+def _repacked(pieces: list[str]) -> str:
+    return pack_members(sorted(unpack_members(",".join(pieces))))
+
+
 def _order(processes: Sequence[Process], query: Query[Reply], timeout: float) -> RelayParams:
     return {
         "handler": query.name,
@@ -173,7 +177,7 @@ def _order(processes: Sequence[Process], query: Query[Reply], timeout: float) ->
 
 
 def _lacking(processes: Sequence[Process], replies: Replies[Reply]) -> list[Process]:
-    accounted = {*replies.digested, *replies.failures, *(answer.rank for answer in replies.answers)}
+    accounted = {*replies.digested_ranks(), *replies.failures, *(answer.rank for answer in replies.answers)}
     return [process for process in processes if process.rank not in accounted]
 
 

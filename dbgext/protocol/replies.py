@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar, cast
 
 from dbgext.protocol.failures import Failures
+from dbgext.protocol.messages.common import PackedRanks
 from dbgext.protocol.messages.peers import DigestReply, Kinds, Lag, PackedAnswer
+from dbgext.protocol.ranksets import unpack_members
 
 Body = TypeVar("Body")
 OtherBody = TypeVar("OtherBody")
@@ -55,9 +57,9 @@ class Replies(Generic[Body]):
     unheard: int = 0  # How many answers only say that their rank could not be reached, or was not waited for.
     interrupted: bool = False
     likeness: Kinds = field(default_factory=lambda: Kinds())
-    # Digests, which are merged as they come in.
-    digested: list[int] = field(default_factory=list)
-    facts: dict[str, list[int]] = field(default_factory=dict)
+    # Digests, which are merged as they come in. Each list is one set of ranks, in pieces.
+    digested: list[PackedRanks] = field(default_factory=list)
+    facts: dict[str, list[PackedRanks]] = field(default_factory=dict)
     lags: list[Lag] = field(default_factory=list)
 
     @property
@@ -65,10 +67,13 @@ class Replies(Generic[Body]):
         """Whether nothing was learned of any rank."""
         return len(self.answers) == self.unheard and not self.digested
 
+    def digested_ranks(self) -> tuple[int, ...]:
+        return unpack_members(",".join(self.digested))
+
     def add_digest(self, answer: Answer[DigestReply]) -> None:
-        self.digested.append(answer.rank)
+        self.digested.append(packed := f"{answer.rank}:1:1")
         for fact in answer.body["facts"]:
-            self.facts.setdefault(fact, []).append(answer.rank)
+            self.facts.setdefault(fact, []).append(packed)
         if late := answer.body.get("lateness"):
             self.lags.append((late[0] - answer.clock_offset - answer.clock_error, late[1], answer.rank))
 

@@ -10,7 +10,8 @@ from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.replies import Replies
 from dbgext.results.base import Result
 from dbgext.tables import ranks, stacks
-from dbgext.tables.likeness import Likeness
+from dbgext.tables.likeness import alike_pairs, with_copies
+from dbgext.tables.packed import unpack
 from dbgext.views import stacks as view
 from dbgext.views.terminal import Block
 
@@ -24,11 +25,11 @@ class Stacks(Result):
             threads["main"] | threads["holds_gil"] | threads["thread"].astype(str).str.startswith(NATIVE_THREADS)
         )
         self._threads = threads if all_threads else threads[is_training]
-        self._native, self._likeness = native, Likeness(replies)
+        self._native, self._likeness = native, replies.likeness
 
     @cached_property
     def _merged(self) -> tuple[list[stack_tree.Place], list[stack_tree.Tree]]:
-        alike = self._likeness.others
+        alike = {rank: unpack(others) for rank, others in self._likeness.get("like", [])}
         sharers = [
             [rank, *alike[rank].tolist()] if rank in alike else [rank] for rank in self._threads["rank"].tolist()
         ]
@@ -36,7 +37,7 @@ class Stacks(Result):
         return stack_tree.places(threads), stack_tree.trees(threads)
 
     def _table(self) -> pd.DataFrame:
-        return stacks.frame_table(self._likeness.copied(self._threads))
+        return stacks.frame_table(with_copies(self._threads, alike_pairs(self._likeness), self._likeness))
 
     def _blocks(self) -> list[Block]:
         return view.as_blocks(*self._merged, unfold=self._native)

@@ -25,9 +25,11 @@ from dbgext.protocol.process import Process
 from dbgext.protocol.ranksets import MAX_RANK, bounds_of
 from dbgext.protocol.registry import Registry
 from dbgext.protocol.replies import Answer, Body
+from dbgext.protocol.seats import SHAPE, Shape
 from dbgext.protocol.secret import load_secret
 
 MAX_RANKS = 1 << 20
+_MOST_SLOTS = 4096
 _MOST_COUNT = 1 << 53  # Counts beyond do not fit a frame's column.
 _MOST_SECONDS = 4e9  # Times beyond do not fit a frame's column.
 
@@ -72,14 +74,23 @@ def check_seconds(times: Iterable[float | None]) -> None:
 
 
 def check_kinds(kinds: Kinds, world_size: int, answers: list[Answer[Body]]) -> None:
-    packed = [ranks for _, ranks in kinds.get("like", [])] + [kinds.get("moving", "")]
-    packed += [ranks for *_, members, holders in kinds.get("groups", []) for ranks in (members, holders)]
+    packed = [ranks for _, ranks in kinds.get("like", [])] + [kinds.get("moving", ""), kinds.get("training", "")]
+    packed += [ranks for _, ranks in kinds.get("same_calls", [])]
+    for slot, _, members, holders in kinds.get("groups", []):
+        _require(0 <= slot < _MOST_SLOTS, "a rank has too many groups")
+        if members.startswith(SHAPE):
+            shape = Shape.parse(members)
+            members = f"0:{shape.size}:{shape.stride}"
+            _require(shape.stride <= world_size, "a rank is not in the job")
+        packed += [members, holders]
     _check_ranks(packed, world_size)
     named = [ranks for _, ranks in kinds.get("like", [])] + [holders for *_, holders in kinds.get("groups", [])]
     _check_ranks(named, min(len(kinds.get("hosts", [])), len(kinds.get("pids", []))))
     recorder.check_range(pid or 0 for pid in kinds.get("pids", []))
     bodies = {answer.rank: answer.body for answer in answers}
     slots = {slot for slot, *_ in kinds.get("groups", [])}
+    _require(slots.issuperset(slot for slot, _ in kinds.get("same_calls", [])), "the groups of alike ranks are missing")
+    _require(len(kinds.get("hosts", [])) == len(kinds.get("pids", [])), "hosts and pids differ in number")
     for speaker, _ in kinds.get("like", []):
         _require(speaker in bodies, "a rank speaks for others, and has no answer")
         communication = cast(LookReply, bodies[speaker]).get("communication")

@@ -15,7 +15,7 @@ from dbgext.protocol.failures import INTERRUPTED, Code, Failure
 from dbgext.protocol.fanout import Progress
 from dbgext.protocol.handlers import Other, Query, Reply
 from dbgext.protocol.messages.history import HistoryReply
-from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.looks import LookParams, LookReply
 from dbgext.protocol.messages.network import NetworkReply
 from dbgext.protocol.process import Process, process_from
 from dbgext.protocol.ranksets import select_ranks
@@ -165,7 +165,8 @@ class LiveSource:
             return self._router.ask(chosen, part, timeout, progress)
 
         is_of_stacks = query.name == handlers.STACKS.name
-        replies = survey.stacks(ask, params) if is_of_stacks else survey.look(ask, {"last": _ENTRIES, **params})
+        options: LookParams = {"last": _ENTRIES, "names": query.name == handlers.COLLECTIVES.name, **params}
+        replies = survey.stacks(ask, params) if is_of_stacks else survey.look(ask, options)
         in_order = [by_rank.get(rank) for rank in range(max(by_rank) + 1)]
         replies.likeness["hosts"] = [process.host if process else None for process in in_order]
         replies.likeness["pids"] = [process.pid if process else None for process in in_order]
@@ -173,7 +174,7 @@ class LiveSource:
 
     def _account_for_the_rest(self, asked: list[Process], replies: Replies[Reply], kind: type[Reply]) -> None:
         answered = {(answer.host, answer.pid) for answer in replies.answers}
-        digested = set(replies.digested) - replies.failures.keys()
+        digested = set(replies.digested_ranks()) - replies.failures.keys()
         if not (silent := [p for p in asked if p.rank not in digested and (p.host, p.pid) not in answered]):
             return
         # One may have exited just now.

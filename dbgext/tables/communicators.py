@@ -24,14 +24,13 @@ class KnownMember(NamedTuple):
 class Identities:
     def __init__(self, look: Look, replies: Replies[DevicesReply]) -> None:
         self._look, self._replies = look, replies
-        self._pid_of = {rank: row.pid for rank, row in look.rank.items() if row.pid is not None}
-        self._pid_of |= {answer.rank: answer.pid for answer in replies.answers if answer.pid is not None}
-        self._knows_all_pids = self._pid_of.keys() >= look.rank.keys()
+        self._pid_of = look.pids | {answer.rank: answer.pid for answer in replies.answers if answer.pid is not None}
+        self._knows_all_pids = len(self._pid_of) >= look.size
         self._ranks_with: dict[int, list[int]] = defaultdict(list)
         for rank, pid in self._pid_of.items():
             self._ranks_with[pid].append(rank)
-        self._groups = {group.members for group in look.group.values() if group.members_known}
-        self._groups.add(tuple(range(len(look.rank))))
+        self._groups = {look.members_of(key) for key, group in look.group.items() if group.members_known}
+        self._groups.add(tuple(range(look.size)))
 
     def communicators(self) -> list[tuple[Communicator, list[KnownMember]]]:
         """From the first answer that is of this job."""
@@ -58,10 +57,10 @@ class Identities:
         """A communicator of the whole job has its ranks in order, unless the pids say otherwise."""
         found: dict[_Process, int] = {}
         for communicator in listed:
-            if communicator["size"] != len(self._look.rank):
+            if communicator["size"] != self._look.size:
                 continue
             places = _processes(communicator).items()
-            if all(place in self._look.rank and self._pid_of.get(place, pid) == pid for place, (_, pid) in places):
+            if all(place in self._look.hosts and self._pid_of.get(place, pid) == pid for place, (_, pid) in places):
                 found = {process: place for place, process in places} | found
         return found
 
@@ -71,7 +70,7 @@ class Identities:
         of_host = {answer.host: own[answer.rank] for answer in self._replies.answers}
         claims: dict[_Process, list[int]] = defaultdict(list)
         for rank, pid in self._pid_of.items():
-            host = self._look.rank[rank].host if rank in self._look.rank else ""
+            host = self._look.hosts.get(rank, "")
             for address in own.get(rank) or of_host.get(host, []):
                 claims[address, pid].append(rank)
         return {process: ranks[0] for process, ranks in claims.items() if len(ranks) == 1}

@@ -70,7 +70,8 @@ def device_tables(replies: Replies[DevicesReply], look: Look) -> Devices:
     gpus = [_gpu_row(answer.rank, gpu) for answer in replies.answers if (gpu := answer.body.get("gpu"))]
     launches: list[LaunchRow] = []
     troubles: set[TroubleRow] = set()
-    for number, (communicator, members) in enumerate(Identities(look, replies).communicators()):
+    has_any = any(answer.body.get("communicators") for answer in replies.answers)  # They take a look at every rank.
+    for number, (communicator, members) in enumerate(Identities(look, replies).communicators() if has_any else []):
         name = f"{one_line(communicator['hash'], 32)}/{number}"  # The parts of a split can have one hash.
         launches += [LaunchRow(name, each.rank, each.launched) for each in members if each.launched is not None]
         troubles |= {TroubleRow(each.rank, each.trouble) for each in members if each.trouble}

@@ -53,6 +53,7 @@ class EntryTable:
         """In the order in which each rank issued them."""
         calls = pd.DataFrame(self._calls or [Call()], columns=Call._fields)
         calls = calls.astype({"group": object, "backend": object, "op": object, "dtype": object})
+        calls["named_peer"] = calls["peer"]
         calls["on_device"] = calls["backend"] != backends.HOST_BACKEND
         columns = {
             name: np.concatenate([np.empty(0, type(default)), *(_column(part, name, default) for part in self._parts)])

@@ -2,27 +2,22 @@
 
 import functools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from dbgext.protocol.errors import SeveralRunsError
 from dbgext.protocol.messages.communication import Communication, GroupState, RecordedCall
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.ranksets import MAX_RANK, bounds_of, format_ranks, unpack_members
 from dbgext.protocol.replies import Answer, Replies
-from dbgext.tables.arrays import Ints
 from dbgext.tables.backends import HOST_BACKEND, hook
-from dbgext.tables.likeness import Likeness
 from dbgext.tables.rows import (
     GroupRow,
 )
 
 DEFAULT_DESC = "default_pg"
-_DEVICE_BACKENDS = ("nccl", "xccl")
+DEVICE_BACKENDS = ("nccl", "xccl")
 _MOST_GLOO_RANKS = 1 << 17  # A longer first dimension is the tensor's own, and not a count of ranks.
 
 
@@ -43,7 +38,7 @@ class Group:
 
 
 class Groups:
-    def __init__(self, replies: Replies[LookReply], likeness: Likeness) -> None:
+    def __init__(self, replies: Replies[LookReply]) -> None:
         self.world_size = replies.world_size
         self._all: dict[tuple[str, str, object], Group] = {}
         self._of_answer: dict[int, dict[tuple[str, str], Group]] = {}
@@ -53,8 +48,6 @@ class Groups:
         for answer in replies.answers:
             if communication := answer.body.get("communication"):
                 self._of_answer[id(answer)] = self._read(answer, communication)
-        self._alike: dict[tuple[int, str], Group] = {}  # By the number of its fact, and its backend.
-        self._links = list(self._read_alike(replies, likeness))
         self._settle_members(replies)
         self._choose_keys()
 
@@ -67,46 +60,10 @@ class Groups:
 
     def table(self) -> pd.DataFrame:
         rows = [
-            GroupRow(g.key, g.name, g.desc, g.backend, g.members, g.is_known, g.backend in _DEVICE_BACKENDS)
+            GroupRow(g.key, g.name, g.desc, g.backend, g.members, g.is_known, g.backend in DEVICE_BACKENDS)
             for g in self._all.values()
         ]
         return pd.DataFrame(rows, columns=GroupRow._fields)
-
-    def links(self) -> pd.DataFrame:
-        """For each group of a rank that gave detail, the ranks that are like it, and their groups in its place."""
-        columns: dict[str, list[NDArray[np.generic]]] = {"rank": [], "group": [], "other": [], "other_group": []}
-        for answer, key, others, numbers in self._links:
-            distinct, at = np.unique(numbers, return_inverse=True)
-            columns["rank"].append(np.full(len(others), answer.rank))
-            columns["group"].append(np.full(len(others), self.of(answer)[key].key, object))
-            columns["other"].append(others)
-            columns["other_group"].append(np.array([self._alike[n, key[1]].key for n in distinct.tolist()], object)[at])
-        types = {"rank": int, "group": object, "other": int, "other_group": object}
-        return pd.DataFrame(
-            {name: pd.Series(np.concatenate([np.empty(0, t), *columns[name]]), dtype=t) for name, t in types.items()}
-        )
-
-    def _read_alike(
-        self, replies: Replies[LookReply], likeness: Likeness
-    ) -> Iterator[tuple[Answer[LookReply], tuple[str, str], Ints, Ints]]:
-        facts = replies.likeness.get("groups", [])
-        by_slot = {slot: np.full(len(replies.likeness["hosts"]), -1) for slot in {fact[0] for fact in facts}}
-        for number, (slot, _, _, ranks) in enumerate(facts):
-            by_slot[slot][list(unpack_members(ranks))] = number
-        for answer in replies.answers:
-            communication = answer.body.get("communication")
-            if (others := likeness.others.get(answer.rank)) is None or not communication:
-                continue
-            slots = {group["name"]: slot for slot, group in enumerate(communication.get("groups", []))}
-            for (name, backend), own in self.of(answer).items():
-                if name in slots:
-                    numbers = by_slot[slots[name]][others]
-                    for number in np.unique(numbers).tolist():
-                        group = Group(facts[number][1], own.desc, backend, self._unpack(facts[number][2]))
-                        self._alike[number, backend] = self._all.setdefault(
-                            (group.name, backend, id(group.members)), group
-                        )
-                    yield answer, (name, backend), others, numbers
 
     def _read(self, answer: Answer[LookReply], communication: Communication) -> dict[tuple[str, str], Group]:
         # A group can have a backend for each device, and each numbers its own collectives.
@@ -177,7 +134,6 @@ class Groups:
             for backends in [merged[group.name, group.members]]
         }
         self._of_answer = {at: {key: kept[g] for key, g in own.items()} for at, own in self._of_answer.items()}
-        self._alike = {key: kept[group] for key, group in self._alike.items()}
         self._all = {(g.name, g.backend, g.members): g for backends in merged.values() for g in backends.values()}
         namesakes = pd.Series([name for name, _ in merged], dtype=object).value_counts().to_dict()
         for (name, members), backends in merged.items():
@@ -204,7 +160,7 @@ def two_runs(first: str | None, second: str | None, how: str) -> SeveralRunsErro
 @functools.lru_cache(64)
 def _main_backend(config: str) -> str:
     return next(
-        (name for name in _DEVICE_BACKENDS if name in config),
+        (name for name in DEVICE_BACKENDS if name in config),
         "gloo" if config == "undefined" else config.rpartition(":")[2],
     )
 

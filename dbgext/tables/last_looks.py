@@ -22,10 +22,10 @@ def is_over(replies: Replies[LookReply]) -> bool:
     )
 
 
-def read_last_look(replies: Replies[LookReply], is_live: bool) -> Look:
+def read_last_look(replies: Replies[LookReply], is_live: bool, may_fold: bool = False) -> Look:
     """Of any job. The looks that a black box keeps have lasted, so no second one need confirm them."""
     if not is_over(replies):
-        return read_look(replies, is_live)
+        return read_look(replies, is_live, may_fold)
     as_it_stood = replace(replies, answers=list(map(_before_its_end, replies.answers)))
     return replace(read_look(as_it_stood, is_live=True), is_confirmed=True)
 

@@ -1,5 +1,6 @@
 """One look at a job: the tables that every analysis starts from. `rows.py` has their columns."""
 
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,7 +8,8 @@ import pandas as pd
 
 from dbgext.protocol.messages.stacks import NATIVE_THREADS, Block
 from dbgext.protocol.places import Stack, is_in_torch
-from dbgext.protocol.ranksets import format_ranks
+from dbgext.protocol.ranksets import SortedRanks, format_ranks, name_ranks
+from dbgext.tables.crowd import Crowd
 from dbgext.tables.rows import Error, GroupRow, RankRow, ThreadRow, rows
 
 POSITION = ["group", "seq"]  # The columns that name one collective on all ranks.
@@ -26,6 +28,46 @@ class Look:
     span: float = 0.0  # The ranks answered within this many seconds of each other.
     is_confirmed: bool = False  # It is the second of two that agree.
     blocks: dict[tuple[str, int], list[Block]] = field(default_factory=dict)  # Around a file's line.
+    # If it is folded: see `folding`. Its ranks and its groups' members are then stand-ins.
+    crowd: Crowd | None = None
+    unfold: "Callable[[], Look] | None" = None
+
+    @property
+    def size(self) -> int:
+        return len(self.crowd.stand_ins if self.crowd else self.rank)
+
+    def count(self, ranks: Collection[int]) -> int:
+        """How many real ranks these stand for."""
+        return sum(map(self.crowd.sizes.__getitem__, ranks)) if self.crowd else len(ranks)
+
+    def all_of(self, ranks: Iterable[int]) -> SortedRanks:
+        """The real ranks that these stand for."""
+        return self.crowd.all_of(set(ranks)) if self.crowd else SortedRanks("q", sorted(set(ranks)))
+
+    def stand_in(self, rank: int) -> int:
+        """The rank whose rows hold for a real one."""
+        return int(self.crowd.stand_ins[rank]) if self.crowd and rank < self.size else rank
+
+    def members_of(self, key: str) -> tuple[int, ...]:
+        """The real members of a group, or of the first of a family."""
+        return self.crowd.members[key] if self.crowd else self.group[key].members
+
+    def siblings(self, key: str) -> int:
+        """How many real groups this one stands for."""
+        return self.crowd.siblings.get(key, 1) if self.crowd else 1
+
+    @cached_property
+    def hosts(self) -> dict[int, str]:
+        """Of every real rank."""
+        if self.crowd:
+            return {rank: host or "" for rank, host in enumerate(self.crowd.hosts)}
+        return {rank: row.host for rank, row in self.rank.items()}
+
+    @cached_property
+    def pids(self) -> dict[int, int]:
+        """Of every real rank that has one."""
+        pids = enumerate(self.crowd.pids) if self.crowd else ((rank, row.pid) for rank, row in self.rank.items())
+        return {rank: pid for rank, pid in pids if pid is not None}
 
     @cached_property
     def rank(self) -> dict[int, RankRow]:
@@ -83,4 +125,12 @@ class Look:
 
     def group_label(self, key: str) -> str:
         """`tp [2-3]`: the user's name for a group, and its members."""
-        return f"{self.group_name(key)} [{format_ranks(self.group[key].members, most=4)}]"
+        members = format_ranks(self.members_of(key), most=4)
+        return f"{self.group_name(key)} [{members}]{', …' * (self.siblings(key) > 1)}"
+
+    def name(self, ranks: Iterable[int]) -> str:
+        """`rank 2` or `ranks 0-1,3`, with all that they stand for."""
+        return name_ranks(self.all_of(ranks))
+
+    def verb(self, ranks: Collection[int], singular: str, plural: str) -> str:
+        return singular if self.count(ranks) == 1 else plural

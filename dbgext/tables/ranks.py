@@ -8,9 +8,8 @@ from dbgext.protocol.failures import Code, Failure, Failures
 from dbgext.protocol.messages.communication import Communication
 from dbgext.protocol.messages.looks import LookReply, Part, Place, Status
 from dbgext.protocol.places import Frame
-from dbgext.protocol.ranksets import unpack_members
 from dbgext.protocol.replies import Answer, Replies
-from dbgext.tables.likeness import alike_ranks
+from dbgext.tables.likeness import spoken_for
 from dbgext.tables.rows import CrashRow, ExitCall, RankRow, Signs
 from dbgext.tables.stacks import StackPool
 
@@ -19,14 +18,16 @@ _NO_SIGNS = Signs()
 _TYPES = {name: type(default) for name, default in RankRow._field_defaults.items() if type(default) in (float, bool)}
 
 
-def rank_table(replies: Replies[LookReply], world_size: int) -> pd.DataFrame:
+def without_answer(replies: Replies[LookReply], world_size: int) -> list[RankRow]:
+    return [
+        RankRow(rank, rank, "missing" if replies.selected is None or rank in replies.selected else "not_asked")
+        for rank in set(range(world_size)).difference(answer.rank for answer in replies.answers)
+    ]
+
+
+def rank_table(replies: Replies[LookReply], blanks: list[RankRow]) -> pd.DataFrame:
     pool = StackPool()
-    rows = [_describe(answer, pool) for answer in replies.answers]
-    moving = set(unpack_members(replies.likeness.get("moving", "")))
-    answered = (answer.rank for answer in replies.answers)
-    for rank in set(range(world_size)).difference(answered, *alike_ranks(replies).values()):
-        was_asked = replies.selected is None or rank in replies.selected
-        rows.append(RankRow(rank, rank, "moving" if rank in moving else "missing" if was_asked else "not_asked"))
+    rows = [_describe(answer, pool) for answer in replies.answers] + blanks
     table = pd.DataFrame(rows, columns=RankRow._fields, dtype=object).sort_values("rank", kind="stable")
     return table.astype({"rank": int, "like": int, **_TYPES}).reset_index(drop=True)
 
@@ -110,12 +111,11 @@ def _with_record(row: RankRow, communication: Communication) -> RankRow:
 def lacking(replies: Replies[LookReply], part: Part | None = None, world_size: int = 0) -> Failures:
     """Why each rank lacks its answer, or this part of it."""
     found = dict(replies.failures)
-    alike = alike_ranks(replies)
     for answer in replies.answers:
         if part and (reason := answer.body.get("problems", {}).get(part)):
-            for rank in (answer.rank, *alike.get(answer.rank, ())):
+            for rank in (answer.rank, *spoken_for(replies, answer.rank)):
                 found.setdefault(rank, Failure(Code.UNABLE, reason))
-    expected = set(range(world_size)) if replies.selected is None else replies.selected
-    for rank in () if replies.likeness else expected - {answer.rank for answer in replies.answers}:
-        found.setdefault(rank, _NO_DUMP)
+    if not replies.likeness:
+        expected = set(range(world_size)) if replies.selected is None else replies.selected
+        found = dict.fromkeys(expected - {answer.rank for answer in replies.answers}, _NO_DUMP) | found
     return dict(sorted(found.items(), key=lambda item: (isinstance(item[0], str), item[0])))

@@ -10,16 +10,31 @@ from dbgext.protocol.replies import Replies
 from dbgext.tables import completion, progress, ranks, stacks
 from dbgext.tables.columns import Call, Issued
 from dbgext.tables.entries import EntryTable
+from dbgext.tables.folding import copies
+from dbgext.tables.folding.roll import Roll
+from dbgext.tables.folding.traits import Traits, seats_in
 from dbgext.tables.groups import Groups
-from dbgext.tables.likeness import Likeness
 from dbgext.tables.look import Look
-from dbgext.tables.rows import GroupRow, rows
+from dbgext.tables.rows import GroupRow, RankRow, rows
+from dbgext.tables.seating import Seating
 
 
 @without_collector
-def read_look(replies: Replies[LookReply], is_live: bool) -> Look:
-    likeness = Likeness(replies)
-    groups = Groups(replies, likeness)
+def read_look(replies: Replies[LookReply], is_live: bool, may_fold: bool = False) -> Look:
+    """Of a large job it has rows for every rank, or with `may_fold` only for one of each class."""
+    if not replies.likeness:
+        groups = Groups(replies)
+        return _read(replies, groups, ranks.without_answer(replies, groups.world_size), is_live)
+    roll = Roll(replies)
+    groups = Groups(roll.replies)
+    sources, has_answered, blanks = roll.call(groups.world_size)
+    look = _read(roll.replies, groups, blanks, is_live)
+    own_groups, seats = seats_in(roll.replies, groups)
+    traits = Traits(look, replies.likeness, own_groups, Seating(seats, len(sources)), sources, has_answered)
+    return copies.folded(traits) if may_fold else copies.unfolded(traits)
+
+
+def _read(replies: Replies[LookReply], groups: Groups, blanks: list[RankRow], is_live: bool) -> Look:
     group_table = groups.table()
     table = EntryTable(groups, is_live)
     table.read(replies)
@@ -35,8 +50,8 @@ def read_look(replies: Replies[LookReply], is_live: bool) -> Look:
         table.add_rows(added)
         entries = table.frame()
     transfer_counts = progress.transfer_count_table(replies, groups, entries)
-    look = Look(
-        ranks=ranks.rank_table(replies, groups.world_size),
+    return Look(
+        ranks=ranks.rank_table(replies, blanks),
         threads=stacks.thread_table(replies),
         groups=group_table,
         entries=completion.settled(entries, issued_by_all, transfer_counts, seen),
@@ -48,7 +63,6 @@ def read_look(replies: Replies[LookReply], is_live: bool) -> Look:
         is_confirmed=bool(replies.likeness),
         blocks=stacks.block_table(replies),
     )
-    return likeness.expanded(look, groups.links()) if likeness.others else look
 
 
 def _only_counted(

@@ -143,6 +143,7 @@ class EntryRow(NamedTuple):
     root: int  # A global rank, or -1.
     is_transfer: bool
     peer: int  # A global rank; -1 for a collective, and for a receive from any rank.
+    named_peer: int  # The same. But in a folded look `peer` is a stand-in, and this is the rank's own.
     tag: int
     created: float
     timeout: float

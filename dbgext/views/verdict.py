@@ -1,8 +1,11 @@
 """The verdict: the answer first, the evidence under it, the next step last."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+import pandas as pd
 from rich.text import Text
 
 from dbgext.analysis.explain.arrows import Arrow
@@ -10,12 +13,14 @@ from dbgext.analysis.explain.findings import sentence
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line
+from dbgext.tables.packed import as_sorted
 from dbgext.views import terminal
 from dbgext.views.markup import render
 from dbgext.views.terminal import Block
 
 _MOST_ARROWS = 12
 _MOST_FINDINGS = 6
+_RANGES = 3  # At each end of an arrow.
 
 _BOX_WIDTH, _BOX_HEIGHT, _GAP_X, _GAP_Y = 116, 30, 150, 30
 
@@ -23,7 +28,10 @@ _BOX_WIDTH, _BOX_HEIGHT, _GAP_X, _GAP_Y = 116, 30, 150, 30
 def as_blocks(judgement: Judgement, next_step: str) -> list[Block]:
     blocks: list[Block] = [terminal.styled(one_line(judgement.summary, 1000), terminal.STYLE_BY_STATE[judgement.state])]
     arrows = judgement.arrows[:_MOST_ARROWS]
-    ends = [f"{name_ranks(a.waiters)} → {name_ranks(a.awaited) if a.awaited else 'nobody'}" for a in arrows]
+    ends = [
+        f"{name_ranks(a.waiters, _RANGES)} → {name_ranks(a.awaited, _RANGES) if a.awaited else 'nobody'}"
+        for a in arrows
+    ]
     width = max(map(len, ends), default=0)
     blocks.append("\n".join(f"  {end:{width}}   {one_line(a.label)}" for end, a in zip(ends, arrows, strict=True)))
     for finding in judgement.findings[:_MOST_FINDINGS]:
@@ -40,7 +48,7 @@ def as_blocks(judgement: Judgement, next_step: str) -> list[Block]:
 def as_html(judgement: Judgement, next_step: str) -> str:
     findings = judgement.findings[:_MOST_FINDINGS]
     arrows = judgement.arrows[:_MOST_ARROWS]
-    boxes, lines = _draw(arrows, set(judgement.culprits))
+    boxes, lines = _draw(arrows, judgement.culprits)
     size = (
         max((box.x for box in boxes), default=0) + _BOX_WIDTH + 130,
         max((box.y for box in boxes), default=0) + _BOX_HEIGHT + 14,
@@ -61,7 +69,7 @@ def as_html(judgement: Judgement, next_step: str) -> str:
 
 @dataclass
 class _Box:
-    ranks: frozenset[int]
+    mark: int
     label: str
     is_culprit: bool
     x: int
@@ -78,31 +86,35 @@ class _Line:
     y: float
 
 
-def _draw(arrows: list[Arrow], culprits: set[int]) -> tuple[list[_Box], list[_Line]]:
+def _draw(arrows: list[Arrow], culprits: Sequence[int]) -> tuple[list[_Box], list[_Line]]:
     """Those that wait stand to the left of those that they wait for."""
-    ends = [(set(arrow.waiters), set(arrow.awaited)) for arrow in arrows if arrow.awaited]
     arrows = [arrow for arrow in arrows if arrow.awaited]
-    alike: dict[tuple[bool, ...], list[int]] = {}
-    for rank in sorted({rank for pair in ends for ranks in pair for rank in ranks}):
-        alike.setdefault((rank in culprits, *(rank in ranks for pair in ends for ranks in pair)), []).append(rank)
+    # A bit for each set. Ranks that are in the same ones share a box.
+    sets = [*(ranks for arrow in arrows for ranks in (arrow.waiters, arrow.awaited)), culprits]
+    marks = np.zeros(max((ranks[-1] for ranks in sets if ranks), default=0) + 1, np.int32)
+    for bit, ranks in enumerate(sets):
+        marks[np.asarray(ranks, int)] |= 1 << bit
+    blamed = 1 << len(sets) - 1
+    kinds = [mark for mark in pd.unique(marks).tolist() if mark & ~blamed]
 
-    def distance(rank: int) -> int:
-        waits = [arrow.depth + 1 for arrow, (waiters, _) in zip(arrows, ends, strict=True) if rank in waiters]
-        return 0 if rank in culprits else min(waits, default=0)
+    def distance(mark: int) -> int:
+        waits = [arrow.depth + 1 for number, arrow in enumerate(arrows) if mark >> 2 * number & 1]
+        return 0 if mark & blamed else min(waits, default=0)
 
-    deepest = max((distance(ranks[0]) for ranks in alike.values()), default=0)
+    deepest = max(map(distance, kinds), default=0)
     boxes: list[_Box] = []
-    for ranks in alike.values():
-        x = 2 + (deepest - distance(ranks[0])) * (_BOX_WIDTH + _GAP_X)
+    for mark in kinds:
+        x = 2 + (deepest - distance(mark)) * (_BOX_WIDTH + _GAP_X)
         y = 10 + sum(box.x == x for box in boxes) * (_BOX_HEIGHT + _GAP_Y)
+        ranks = as_sorted(np.flatnonzero(marks == mark))
         label = name_ranks(ranks) if len(name_ranks(ranks)) <= 15 else f"{len(ranks):,} ranks"
-        boxes.append(_Box(frozenset(ranks), label, ranks[0] in culprits, x, y))
+        boxes.append(_Box(mark, label, bool(mark & blamed), x, y))
     lines = [
         _line(start, end, arrow.label)
-        for arrow, (waiters, awaited) in zip(arrows, ends, strict=True)
+        for number, arrow in enumerate(arrows)
         for start in boxes
         for end in boxes
-        if start is not end and start.ranks <= waiters and end.ranks <= awaited
+        if start is not end and start.mark >> 2 * number & 1 and end.mark >> 2 * number & 2
     ]
     for earlier, line in pairwise(lines):  # An arrow from several boxes needs its label once.
         line.label *= line.title != earlier.title

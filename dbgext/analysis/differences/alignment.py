@@ -51,7 +51,7 @@ def describe_call(entry: EntryRow) -> str:
     if entry.root >= 0:
         words.append(f"root {entry.root}")
     if entry.is_transfer:
-        peer = f"rank {entry.peer}" if entry.peer >= 0 else "any rank"
+        peer = f"rank {entry.named_peer}" if entry.peer >= 0 else "any rank"
         words.append(f"{'to' if entry.op == 'send' else 'from'} {peer}" + (f", tag {entry.tag}" if entry.tag else ""))
     return " ".join(words)
 
@@ -96,7 +96,7 @@ def sides(look: Look, entries: pd.DataFrame) -> list[Side]:
             found[key] = Side([], [], describe_call(entry), call_site(look, entry), is_odd, aspect, entry)
         found[key].ranks.append(entry.rank)
         found[key].pending += [entry.rank] * (not entry.done)
-    return sorted(found.values(), key=lambda side: (not side.is_odd, len(side.ranks)))
+    return sorted(found.values(), key=lambda side: (not side.is_odd, look.count(side.ranks)))
 
 
 def positions(look: Look, conflicted: pd.DataFrame) -> pd.DataFrame:

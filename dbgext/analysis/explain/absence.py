@@ -4,7 +4,7 @@ from dbgext.analysis import phases
 from dbgext.analysis.differences.alignment import describe_call
 from dbgext.analysis.explain.activity import activity, describe_operation
 from dbgext.analysis.explain.errors import FIX_THE_EXCEPTION
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, helper_name, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, helper_name
 from dbgext.analysis.explain.outside import about_the_other_end
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
@@ -12,7 +12,6 @@ from dbgext.analysis.hangs.helpers import stuck_helpers
 from dbgext.analysis.hangs.waits import is_polling
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import own_frame
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
 from dbgext.tables.look import Look
 from dbgext.tables.rows import EntryRow, rows
@@ -32,13 +31,14 @@ _STOP_TOGETHER = (
 
 
 def _who_waits(graph: WaitGraph, culprits: list[int]) -> str:
-    doing = activity(graph.look, culprits)
+    look = graph.look
+    doing = activity(look, culprits)
     behind = graph.ranks_behind(set(culprits))
     if not behind:
-        return f"{name_ranks(culprits)} wait for each other, and {doing}"
-    is_everyone = len(behind) + len(culprits) == len(graph.look.rank) and len(behind) > 1
-    waiting = "all other ranks wait" if is_everyone else f"{name_ranks(behind)} {verb(behind, 'waits', 'wait')}"
-    return f"{waiting} for {name_ranks(culprits)}, which {doing}"
+        return f"{look.name(culprits)} wait for each other, and {doing}"
+    is_everyone = len(behind) + len(culprits) == len(look.rank) and look.count(behind) > 1
+    waiting = "all other ranks wait" if is_everyone else f"{look.name(behind)} {look.verb(behind, 'waits', 'wait')}"
+    return f"{waiting} for {look.name(culprits)}, which {doing}"
 
 
 def explain_absence(graph: WaitGraph, fault: Fault) -> Finding:
@@ -47,10 +47,10 @@ def explain_absence(graph: WaitGraph, fault: Fault) -> Finding:
     finding = Finding(_who_waits(graph, culprits))
     finding.remedy = REMEDIES.get(fault.cause or "", "")
     for rank in culprits[:MOST_EXAMPLES]:
-        operation = max(graph.waiting_for([rank]), key=lambda op: (op.strength, len(op.waiters)))
+        operation = max(graph.waiting_for([rank]), key=lambda op: (op.strength, look.count(op.waiters)))
         lacks = f"has not matched rank {operation.waiters[0]}'s" if operation.kind == "transfer" else "has not come to"
         if operation.kind == "outside":
-            waiters = f"{name_ranks(operation.waiters)} {activity(look, operation.waiters)}"
+            waiters = f"{look.name(operation.waiters)} {activity(look, operation.waiters)}"
             finding.evidence += [waiters, *about_the_other_end(graph, operation)]
         else:
             finding.evidence.append(f"rank {rank} {lacks} {describe_operation(look, operation)}")

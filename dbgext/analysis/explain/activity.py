@@ -2,7 +2,7 @@
 
 from dbgext.analysis import phases
 from dbgext.analysis.differences.alignment import describe_call
-from dbgext.analysis.explain.findings import present_frame, verb
+from dbgext.analysis.explain.findings import present_frame
 from dbgext.analysis.hangs.facts import STILL_S
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.analysis.hangs.outside import missing_keys
@@ -10,7 +10,7 @@ from dbgext.analysis.phases import locate, quote
 from dbgext.analysis.stances import Stance, stance_of
 from dbgext.protocol.messages.communication import SPLIT
 from dbgext.protocol.places import own_frame
-from dbgext.protocol.ranksets import format_ranks, name_ranks
+from dbgext.protocol.ranksets import format_ranks
 from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
 
@@ -62,7 +62,7 @@ def describe_creation(name: str, members: tuple[int, ...]) -> str:
 
 
 def stand_at(look: Look, ranks: list[int]) -> str:
-    return f"{name_ranks(ranks)} {verb(ranks, 'is', 'are')} at {quote(own_frame(look.stack_of(ranks[0])))}"
+    return f"{look.name(ranks)} {look.verb(ranks, 'is', 'are')} at {quote(own_frame(look.stack_of(ranks[0])))}"
 
 
 def activity(look: Look, ranks: list[int]) -> str:
@@ -75,7 +75,7 @@ def activity(look: Look, ranks: list[int]) -> str:
 
 
 def _doing(look: Look, ranks: list[int]) -> str:
-    row, stack, is_ = look.rank[ranks[0]], look.stack_of(ranks[0]), verb(ranks, "is", "are")
+    row, stack, is_ = look.rank[ranks[0]], look.stack_of(ranks[0]), look.verb(ranks, "is", "are")
     frame = present_frame(look, ranks[0])
     at = f" ({locate(frame)})" if frame else ""
     if row.exception and row.state != "running":
@@ -88,15 +88,15 @@ def _doing(look: Look, ranks: list[int]) -> str:
         how = (
             "" if not isinstance(status, int) else f" with status {status}" if status >= 0 else f" on signal {-status}"
         )
-        return f"{verb(ranks, 'has', 'have')} exited{how}"
+        return f"{look.verb(ranks, 'has', 'have')} exited{how}"
     by_state = {
         "exiting": f"{is_} exiting{at}",
         "stopped": f"{is_} stopped by a signal{at}",
-        "gil_held": f"{verb(ranks, 'holds', 'hold')} the GIL in native code{at}",
-        "unreachable": f"{verb(ranks, 'does', 'do')} not answer",
-        "moving": f"still {verb(ranks, 'communicates', 'communicate')}, and gave no detail",
-        "not_asked": f"{verb(ranks, 'was', 'were')} not asked",
-        "missing": f"{verb(ranks, 'has', 'have')} not registered" if look.is_live else "left no readable dump",
+        "gil_held": f"{look.verb(ranks, 'holds', 'hold')} the GIL in native code{at}",
+        "unreachable": f"{look.verb(ranks, 'does', 'do')} not answer",
+        "moving": f"still {look.verb(ranks, 'communicates', 'communicate')}, and gave no detail",
+        "not_asked": f"{look.verb(ranks, 'was', 'were')} not asked",
+        "missing": f"{look.verb(ranks, 'has', 'have')} not registered" if look.is_live else "left no readable dump",
         "dumped": "stopped issuing work",
     }
     if row.state in by_state:
@@ -104,16 +104,16 @@ def _doing(look: Look, ranks: list[int]) -> str:
     thread = look.training_thread.get(ranks[0])
     wait = thread.waits_on if thread else None
     if wait and wait["via"] == "exit":
-        return f"{verb(ranks, 'waits', 'wait')} at exit for a thread that is no daemon{at}"
+        return f"{look.verb(ranks, 'waits', 'wait')} at exit for a thread that is no daemon{at}"
     if wait and wait["via"] not in ("helper", "call"):
         holder = f", which process {wait['holder'][0]} ({wait['holder'][1]}) holds" if "holder" in wait else ""
-        return f"{verb(ranks, 'waits', 'wait')} for {_describe_outside(look, ranks[0])}{at}{holder}"
+        return f"{look.verb(ranks, 'waits', 'wait')} for {_describe_outside(look, ranks[0])}{at}{holder}"
     inside = (
         phases.phase(phases.below_own_frame(stack))
         or phases.callee(stack)
         or (frame and frame.code and f"`{one_line(frame.code, 60)}`")
     )
     if row.has_cuda and stance_of(thread) == Stance.SYNCHRONISING and not row.still < STILL_S:
-        return f"{verb(ranks, 'waits for its GPU', 'wait for their GPUs')}{at}"
+        return f"{look.verb(ranks, 'waits for its GPU', 'wait for their GPUs')}{at}"
     state = "blocked" if thread and thread.kernel_wait else "busy"
     return f"{is_} {state} {f'in {inside}' if inside else 'elsewhere'}{at}"

@@ -1,19 +1,23 @@
 """The wait graph small enough to read: alike ranks share a box, and alike operations an arrow."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from dbgext.analysis.explain.activity import describe_operation
 from dbgext.analysis.hangs.facts import Strength
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.hangs.operations import Operation
+from dbgext.protocol.ranksets import SortedRanks
+from dbgext.tables.look import Look
 
 _MOST_ARROWS = 10
+_Drawn = dict[Operation, tuple[list[int], set[int], int]]  # Waiters, awaited ranks and depth.
 
 
 @dataclass(frozen=True)
 class Arrow:
-    waiters: tuple[int, ...]
-    awaited: tuple[int, ...]  # Empty if the operation lacks nobody.
+    waiters: SortedRanks
+    awaited: SortedRanks  # Empty if the operation lacks nobody.
     label: str
     depth: int  # How many waits lie between the awaited ranks and a culprit.
 
@@ -21,8 +25,40 @@ class Arrow:
 def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
     """For each rank that is held up, its shortest way towards a culprit or another end of the graph."""
     held = [op for op in graph.operations if op in graph.held]
-    drawn: dict[Operation, tuple[list[int], set[int], int]] = {}
-    reached, frontier, depth = set(culprits | ends), culprits | ends, 0
+    drawn: _Drawn = {}
+    reached = culprits | ends
+    # The ways to a culprit come first. In a large job, silent hosts would otherwise take all the room.
+    _follow(graph, culprits, culprits, reached, drawn)
+    to_culprits = set(drawn)
+    _follow(graph, ends, set(), reached, drawn)
+    to_suspects = drawn.keys() - to_culprits
+    for operation in held:  # Those that lack nobody: a mismatch, or a stuck transport.
+        waiters = [w.rank for w in operation.waits if w.rank not in reached and w.strength > Strength.LOOSE]
+        if waiters and operation not in drawn:
+            drawn[operation] = waiters, operation.awaited or culprits & _partakers(graph, operation), 0
+
+    look = graph.look
+    has_many = _real_count(look, drawn) > min(_MOST_ARROWS, len(drawn))
+    merged: dict[object, list[Operation]] = {}
+    for operation, (_, _, depth) in drawn.items():
+        is_many = has_many and operation.kind in ("collective", "transfer")
+        key = (depth, operation.entry.op, look.group_name(operation.entry.group)) if is_many else operation
+        merged.setdefault((key, operation in to_suspects), []).append(operation)
+    found = []
+    for first, *rest in merged.values():
+        more = _real_count(look, [first, *rest]) - 1
+        label = describe_operation(look, first).removesuffix(", …") + (f", and {more:,} like it" if more else "")
+        all_waiters = {rank for operation in (first, *rest) for rank in drawn[operation][0]}
+        awaited = {rank for operation in (first, *rest) for rank in drawn[operation][1]}
+        found.append(
+            (first in to_suspects, Arrow(look.all_of(all_waiters), look.all_of(awaited), label, drawn[first][2]))
+        )
+    return [arrow for _, arrow in sorted(found, key=lambda each: (each[0], each[1].depth, each[1].waiters))]
+
+
+def _follow(graph: WaitGraph, frontier: set[int], culprits: set[int], reached: set[int], drawn: _Drawn) -> None:
+    """Adds to `drawn` and `reached` all that waits for the frontier. Culprits may wait for each other."""
+    depth = 0
     while frontier:
         newly: set[int] = set()
         for operation in graph.waiting_for(frontier):
@@ -35,23 +71,15 @@ def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
                 newly |= set(waiters)
         frontier, depth = newly - reached, depth + 1
         reached |= newly
-    for operation in held:  # Those that lack nobody: a mismatch, or a stuck transport.
-        waiters = [w.rank for w in operation.waits if w.rank not in reached and w.strength > Strength.LOOSE]
-        if waiters and operation not in drawn:
-            drawn[operation] = waiters, operation.awaited or culprits & _partakers(graph, operation), 0
 
-    merged: dict[object, list[Operation]] = {}
-    for operation, (_, _, depth) in drawn.items():
-        is_many = len(drawn) > _MOST_ARROWS and operation.kind in ("collective", "transfer")
-        key = (depth, operation.entry.op, graph.look.group_name(operation.entry.group)) if is_many else operation
-        merged.setdefault(key, []).append(operation)
-    found = []
-    for first, *rest in merged.values():
-        label = describe_operation(graph.look, first) + (f", and {len(rest)} like it" if rest else "")
-        all_waiters = {rank for operation in (first, *rest) for rank in drawn[operation][0]}
-        awaited = {rank for operation in (first, *rest) for rank in drawn[operation][1]}
-        found.append(Arrow(tuple(sorted(all_waiters)), tuple(sorted(awaited)), label, drawn[first][2]))
-    return sorted(found, key=lambda arrow: (arrow.depth, arrow.waiters))
+
+def _real_count(look: Look, operations: Collection[Operation]) -> int:
+    """In a folded look, one operation stands for those of a family, or of a class."""
+    transfers = [each.entry for each in operations if each.kind == "transfer"]
+    links = {(each.rank, each.op, each.named_peer, each.seq, each.id * (not look.crowd)) for each in transfers}
+    others = (each for each in operations if each.kind != "transfer")
+    siblings = sum(look.siblings(each.entry.group) if each.kind == "collective" else 1 for each in others)
+    return siblings + look.count([rank for rank, *_ in links])
 
 
 def _partakers(graph: WaitGraph, operation: Operation) -> set[int]:

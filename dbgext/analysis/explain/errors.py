@@ -1,12 +1,11 @@
 """An exception that is still in flight, in the user's words."""
 
 from dbgext.analysis.explain.activity import describe_operation, stand_at
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import Frame, own_frame
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
 from dbgext.tables.rows import Error
@@ -23,8 +22,8 @@ def explain_clean_up(graph: WaitGraph, fault: Fault) -> Finding:
     raised, stands = own_frame(error.stack), own_frame(look.stack_of(first))
     is_printed = look.rank[first].exception is not None
     finding = Finding(
-        f"{name_ranks(culprits)} raised {one_line(error.text, 200)} ({locate(raised)}), and on the way out "
-        f"{verb(culprits, 'waits', 'wait')} in {call} ({locate(stands) if stands else 'at exit'})"
+        f"{look.name(culprits)} raised {one_line(error.text, 200)} ({locate(raised)}), and on the way out "
+        f"{look.verb(culprits, 'waits', 'wait')} in {call} ({locate(stands) if stands else 'at exit'})"
         + ("" if is_printed else ", so the error is printed nowhere"),
         evidence=[f"rank {first} raised at {quote(raised)}"],
         remedy="Fix the exception. A collective in `finally`, `__exit__` or `atexit` turns it into a hang.",
@@ -47,7 +46,7 @@ def handled(look: Look) -> list[str]:
         if own_frame(error.stack):  # Python and torch catch many of their own.
             alike.setdefault(error, []).append(rank)
     return [
-        f"{name_ranks(ranks)} {verb(ranks, 'is', 'are')} handling {one_line(error.text, 200)}, "
+        f"{look.name(ranks)} {look.verb(ranks, 'is', 'are')} handling {one_line(error.text, 200)}, "
         f"raised at {quote(own_frame(error.stack))}"
         for error, ranks in list(alike.items())[:MOST_EXAMPLES]
     ]

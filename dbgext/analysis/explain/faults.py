@@ -2,17 +2,17 @@
 
 import itertools
 import math
+from functools import cache
 
 from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.explain import errors, outside, stuck
 from dbgext.analysis.explain.absence import explain_absence
-from dbgext.analysis.explain.findings import MOST_PLACES, Finding, pdb_step, verb, where
+from dbgext.analysis.explain.findings import MOST_PLACES, Finding, pdb_step, where
 from dbgext.analysis.explain.mismatch import explain_mismatch
 from dbgext.analysis.explain.out_of_step import lines_of_drift
 from dbgext.analysis.hangs.faults import Fault
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.protocol.places import Frame
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
 from dbgext.tables.rows import EntryRow
 
@@ -22,9 +22,11 @@ _MOST_CANDIDATES = 64
 def explain(graph: WaitGraph, fault: Fault) -> Finding:
     look, culprits = graph.look, sorted(fault.culprits)
     finding = _in_words(graph, fault)
-    finding.cause, finding.culprits, finding.suspects = fault.cause, culprits, sorted(fault.suspects)
-    for rank in culprits[:MOST_PLACES]:
-        finding.where += where(look, rank, *_began_at(fault, rank), _issued_at(graph, fault, rank))
+    finding.cause = fault.cause
+    finding.culprits, finding.suspects = look.all_of(culprits).tolist(), look.all_of(fault.suspects).tolist()
+    lines = cache(lambda rank: where(look, rank, *_began_at(fault, rank), _issued_at(graph, fault, rank)))
+    for rank in finding.culprits[:MOST_PLACES]:
+        finding.where += [{**line, "rank": rank} for line in lines(look.stand_in(rank))]
     if not fault.is_clean_up:
         finding.evidence += errors.handled(look)
     collectives = [operation.entry for operation in fault.operations if operation.kind == "collective"]
@@ -44,7 +46,8 @@ def _can_have_a_console(graph: WaitGraph, rank: int) -> bool:
 def _to_debug(graph: WaitGraph, fault: Fault) -> list[int]:
     """The culprit, and to compare it with, a rank that waits for it. In a deadlock, that is another culprit."""
     culprit = min(fault.culprits)
-    operations = [*graph.waiting_for([culprit]), *fault.operations]
+    disputed = fault.operations if fault.cause == "mismatch" else []
+    operations = [*disputed, *graph.waiting_for([culprit]), *fault.operations]
     waiters = (rank for operation in operations for rank in operation.waiters if rank != culprit)
     candidates = [rank for rank in itertools.islice(waiters, _MOST_CANDIDATES) if _can_have_a_console(graph, rank)]
     return [culprit, *sorted(candidates, key=fault.culprits.__contains__)[:1]]
@@ -113,7 +116,8 @@ def _may_be_ended_from_outside(fault: Fault) -> bool:
 
 def outlook(graph: WaitGraph, faults: list[Fault]) -> str:
     """Whether the job can recover by itself, and how long it has."""
-    if not graph.look.is_live:
+    look = graph.look
+    if not look.is_live:
         return ""
     timeout = time_left(graph)
     culprits = {rank for fault in faults for rank in fault.culprits}
@@ -125,5 +129,5 @@ def outlook(graph: WaitGraph, faults: list[Fault]) -> str:
     )
     if is_final:
         return "The job cannot recover by itself" + (f": it {timeout}." if timeout else ".")
-    moves = f"{name_ranks(culprits)} {verb(culprits, 'moves', 'move')} on" if culprits else "the wait ends"
+    moves = f"{look.name(culprits)} {look.verb(culprits, 'moves', 'move')} on" if culprits else "the wait ends"
     return f"The job recovers if {moves}" + (f"; otherwise it {timeout}." if timeout else ".")

@@ -100,6 +100,7 @@ def helper_name(helper: ThreadRow) -> str:
 def where(look: Look, rank: int, *causes: Frame | None) -> list[Where]:
     """The most useful first: a fatal exception, the lines of its fault, its stuck helpers, and where it stands."""
     fatal, caught = [], []
+    named, rank = rank, look.stand_in(rank)
     if (error := look.errors.get(rank)) and not error.is_caught:
         fatal = [own_frame(error.stack), own_frame(error.origin[1] if error.origin else ())]
     elif error and len(look.errors) < len(look.rank):
@@ -107,7 +108,7 @@ def where(look: Look, rank: int, *causes: Frame | None) -> list[Where]:
     helpers = list(dict.fromkeys(own_frame(helper.stack) for helper in stuck_helpers(look, rank)))[: MOST_LINES - 1]
     frames = [*fatal, *causes, *helpers, present_frame(look, rank), *caught]
     distinct = {(frame.file, frame.line): frame for frame in frames if frame}
-    return [place(rank, frame) for frame in distinct.values()][:MOST_LINES]
+    return [place(named, frame) for frame in distinct.values()][:MOST_LINES]
 
 
 def pdb_step(ranks: list[int]) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dbgext.analysis.differences import alignment
 from dbgext.analysis.explain.activity import activity
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, TIMING, Finding
 from dbgext.analysis.explain.judgement import Judgement
 from dbgext.analysis.explain.outside import local_phase
 from dbgext.analysis.explain.slowness import explain_straggler, now_and_then
@@ -14,7 +14,6 @@ from dbgext.analysis.phases import locate, quote
 from dbgext.analysis.speed.causes import TimeSpent
 from dbgext.analysis.speed.stragglers import Straggler, has_laggard, is_lag_measured
 from dbgext.protocol.places import own_frame
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import duration
 from dbgext.tables.look import Look
 
@@ -24,17 +23,19 @@ def not_stuck(assessment: Assessment, look: Look, straggler: Straggler | None, s
     unseen = [rank for rank in look.rank if not _is_seen(look, rank)]
     notes = _harmless_mismatch(look)
     if unseen:
-        note = Finding(f"{name_ranks(unseen)} {activity(look, unseen)}", next_step="%dist_ranks")
+        note = Finding(f"{look.name(unseen)} {activity(look, unseen)}", next_step="%dist_ranks")
         notes.insert(0, note)
         if idle > FLOOR_S or look.ranks["attached"].any():
-            note.remedy = f"Whether {name_ranks(unseen)} {verb(unseen, 'waits', 'wait')} for another would settle it."
+            note.remedy = (
+                f"Whether {look.name(unseen)} {look.verb(unseen, 'waits', 'wait')} for another would settle it."
+            )
             seen = (
                 "no wait is sure to be a hang yet" if assessment.standstills else "no rank that can be seen is waiting"
             )
             return Judgement("unknown", f"UNKNOWN: {seen}, but {note.summary}.", notes)
     if assessment.standstills and assessment.facts.only_stacks_show_progress:
         waiters = assessment.standstills[0].fault.operations[0].waiters
-        clause = f"{name_ranks(waiters)} {activity(look, waiters)}, and may or may not be getting on"
+        clause = f"{look.name(waiters)} {activity(look, waiters)}, and may or may not be getting on"
         finding = Finding(clause, remedy=RUN_UNDER_DBGEXT)
         return Judgement("unknown", f"UNKNOWN: {clause}.", [finding])
     if not look.is_live:
@@ -60,10 +61,11 @@ def _excused_wait(assessment: Assessment) -> str:
     for standstill in assessment.standstills:
         operation = standstill.fault.operations[0]
         if FLOOR_S / 2 <= operation.age < float("inf"):
-            awaited = f" for {name_ranks(operation.awaited)}" if operation.awaited else ""
+            look = assessment.look
+            awaited = f" for {look.name(operation.awaited)}" if operation.awaited else ""
             why = "earlier pauses were as long" if standstill.allowance.usual > operation.age else "the job still moves"
-            has = verb(operation.waiters, "has", "have")
-            return f"{name_ranks(operation.waiters)} {has} waited {duration(operation.age)}{awaited}, but {why}."
+            has = look.verb(operation.waiters, "has", "have")
+            return f"{look.name(operation.waiters)} {has} waited {duration(operation.age)}{awaited}, but {why}."
     return ""
 
 
@@ -81,7 +83,7 @@ def _moving(look: Look, unseen: list[int], has_note: bool) -> str:
     if unseen:
         return "the job moves."
     is_even = not has_note and is_lag_measured(look) and not has_laggard(look)
-    return f"all {len(look.rank):,} ranks move{', and none holds up the others' if is_even else ''}."
+    return f"all {look.size:,} ranks move{', and none holds up the others' if is_even else ''}."
 
 
 def _what_is_not_measured(look: Look) -> str:
@@ -112,7 +114,7 @@ def _harmless_mismatch(look: Look) -> list[Finding]:
         Finding(
             f"the ranks disagreed at #{seq} of group {look.group_label(group)} and went on, "
             "so its result may be garbage",
-            evidence=[f"{name_ranks(side.ranks)}: {side.call} at {quote(side.site)}" for side in sides[:MOST_EXAMPLES]],
+            evidence=[f"{look.name(side.ranks)}: {side.call} at {quote(side.site)}" for side in sides[:MOST_EXAMPLES]],
             next_step="%dist_collectives",
             position=(group, seq),
         )

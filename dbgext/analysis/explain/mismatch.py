@@ -5,7 +5,7 @@ from dbgext.analysis.differences.alignment import Side, call_site, describe_call
 from dbgext.analysis.differences.call_sites import Drift
 from dbgext.analysis.explain import out_of_step, remedies
 from dbgext.analysis.explain.activity import describe_creation, describe_operation
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, Finding, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, RUN_UNDER_DBGEXT, Finding
 from dbgext.analysis.explain.remedies import Caller
 from dbgext.analysis.explain.stuck import places_on_stacks
 from dbgext.analysis.hangs.disagreements import Disagreement, calls_on_stacks
@@ -14,7 +14,6 @@ from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.messages.communication import SPLIT
 from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.places import own_frame
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.calls import elements
 from dbgext.tables.look import Look
 from dbgext.tables.rows import ThreadRow, rows
@@ -42,16 +41,16 @@ def _call(look: Look, disagreement: Disagreement) -> Finding:
     callers = _caller(look, odd), _caller(look, other)
     at = f"#{odd.entry.seq} of group {look.group_label(odd.entry.group)}"
     story = "" if drift and drift.extra else _story(odd, other, *callers)  # Its present place is then innocent.
-    finding = Finding(story or f"at {at}, {_calls(odd)} while {_calls(other)}")
+    finding = Finding(story or f"at {at}, {_calls(look, odd)} while {_calls(look, other)}")
     finding.remedy = remedies.for_calls(*callers, odd.aspect)
     finding.position = odd.entry.group, odd.entry.seq
     finding.evidence.append(f"first divergence: {at}, in {odd.aspect}")
     for side in disagreement.sides[:3] + disagreement.sides[3:][-1:]:
         completed, site = ", completed" * (not side.pending), f" at {quote(side.site)}" if side.site else ""
-        finding.evidence.append(f"{name_ranks(side.ranks)}: {side.call}{completed}{site}")
-    finding.evidence += out_of_step.parted(odd.ranks, callers[0].stack, other.ranks, callers[1].stack)
+        finding.evidence.append(f"{look.name(side.ranks)}: {side.call}{completed}{site}")
+    finding.evidence += out_of_step.parted(look, odd.ranks, callers[0].stack, other.ranks, callers[1].stack)
     if drift and (drift.extra or drift.sites != (odd.site, other.site)):
-        finding.evidence += out_of_step.first_difference(drift, odd.ranks, other.ranks)
+        finding.evidence += out_of_step.first_difference(look, drift, odd.ranks, other.ranks)
     if drift and drift.extra:
         finding.summary = f"{out_of_step.how_it_began(look, drift, odd.ranks, other.ranks)}. Now, {finding.summary}"
         finding.remedy = _for_drift(look, drift, odd.ranks, other.ranks)
@@ -77,9 +76,9 @@ def _for_drift(look: Look, drift: Drift, ours: list[int], theirs: list[int]) -> 
     return remedies.for_paths(maker, other, tense="was") or "Every rank of the group must make that call, or none."
 
 
-def _calls(side: Side) -> str:
+def _calls(look: Look, side: Side) -> str:
     at = f" ({locate(side.site)})" if side.site else ""
-    return f"{name_ranks(side.ranks)} {verb(side.ranks, 'calls', 'call')} {side.call}{at}"
+    return f"{look.name(side.ranks)} {look.verb(side.ranks, 'calls', 'call')} {side.call}{at}"
 
 
 def _caller(look: Look, side: Side) -> Caller:
@@ -104,9 +103,10 @@ def _story(odd: Side, other: Side, odd_caller: Caller, other_caller: Caller) -> 
 
 def _stands(side: Side, caller: Caller, other: Caller) -> str:
     at = f" ({locate(side.site)})" if side.site else ""
+    look = caller.look
     if other.is_training and remedies.has_left_the_loop(caller, other) and caller.phase != phases.JOIN:
-        has = verb(side.ranks, "has", "have")
-        return f"{name_ranks(side.ranks)} {has} left the loop for {caller.phase or side.entry.op}{at}"
+        has = look.verb(side.ranks, "has", "have")
+        return f"{look.name(side.ranks)} {has} left the loop for {caller.phase or side.entry.op}{at}"
     return f"{caller.are()} in {caller.phase or side.entry.op}{at}"
 
 
@@ -123,10 +123,10 @@ def _transfer(look: Look, disagreement: Disagreement) -> Finding:
 
 def _backend(look: Look, disagreement: Disagreement) -> Finding:
     odd, other = disagreement.sides
-    odd_call, other_call = (f"{_calls(side)} on {look.group[side.entry.group].backend}" for side in (odd, other))
+    odd_call, other_call = (f"{_calls(look, side)} on {look.group[side.entry.group].backend}" for side in (odd, other))
     return Finding(
         f"in group {look.group_label(odd.entry.group)}, {odd_call} while {other_call}",
-        evidence=[f"{name_ranks(side.ranks)}: {side.call} at {quote(side.site)}" for side in (odd, other)],
+        evidence=[f"{look.name(side.ranks)}: {side.call} at {quote(side.site)}" for side in (odd, other)],
         remedy="The tensor's device picks the back end. Put it on the same kind of device on every rank.",
     )
 
@@ -153,15 +153,15 @@ def _creation(look: Look, disagreement: Disagreement) -> Finding:
     operation = disagreement.operations[0]
     name = operation.creation.name if operation.kind == "creation" else ""
     function = "split_group" if name.startswith(SPLIT) else "new_group"
-    sides = sorted(disagreement.creators.items(), key=lambda side: len(side[1]))
+    sides = sorted(disagreement.creators.items(), key=lambda side: look.count(side[1]))
     clauses, evidence = [], []
     for members, ranks in sides:
         frame = own_frame(look.stack_of(ranks[0]))
         did = f"skipped {function}" if members is None else f"called {describe_creation(name, members)}"
-        clauses.append(f"{name_ranks(ranks)} {did}")
-        evidence.append(f"{clauses[-1]}, and {verb(ranks, 'is', 'are')} at {quote(frame)}")
+        clauses.append(f"{look.name(ranks)} {did}")
+        evidence.append(f"{clauses[-1]}, and {look.verb(ranks, 'is', 'are')} at {quote(frame)}")
     frame = own_frame(look.stack_of(sides[0][1][0]))
-    is_tie = len(sides[0][1]) == len(sides[-1][1])
+    is_tie = look.count(sides[0][1]) == look.count(sides[-1][1])
     return Finding(
         f"{clauses[0]} (now at {locate(frame)}) while {clauses[-1]}"
         + ("; neither side is the majority" if is_tie else ""),

@@ -4,12 +4,11 @@ from dbgext.analysis import frameworks
 from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.differences.call_sites import Drift, parting
 from dbgext.analysis.explain.activity import describe_operation, stand_at
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, sentence, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, Finding, sentence
 from dbgext.analysis.hangs.disagreements import Disagreement
 from dbgext.analysis.hangs.pipelines import Shortfall
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import Frame, Stack, own_frame
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
 
 _NOUNS = {"send": ("send", "receive", "to", "from"), "recv": ("receive", "send", "from", "to")}
@@ -17,19 +16,21 @@ _NOUNS = {"send": ("send", "receive", "to", "from"), "recv": ("receive", "send",
 
 def how_it_began(look: Look, drift: Drift, ours: list[int], theirs: list[int]) -> str:
     """Of a drift that shows which side has made more calls."""
-    (our_site, their_site), who, others = drift.sites, name_ranks(ours), name_ranks(theirs)
+    (our_site, their_site), who, others = drift.sites, look.name(ours), look.name(theirs)
     calls = "one call" if abs(drift.extra) == 1 else f"{abs(drift.extra)} calls"
     at = f"#{drift.ours.seq} of group {look.group_label(drift.ours.group)}"
-    has = verb(ours, "has", "have")
+    has = look.verb(ours, "has", "have")
     if drift.extra > 0:
         return f"{who} {has} made {calls} more than {others}, from {at}: the {drift.ours.op} at {locate(our_site)}"
     return f"{who} {has} made {calls} fewer than {others}, from {at}: the {drift.theirs.op} at {locate(their_site)}"
 
 
-def first_difference(drift: Drift, ours: list[int], theirs: list[int]) -> list[str]:
+def first_difference(look: Look, drift: Drift, ours: list[int], theirs: list[int]) -> list[str]:
     sites = zip((ours, theirs), drift.sites, strict=True)
-    called = [f"at #{drift.ours.seq}, {name_ranks(ranks)} called from {quote(site)}" for ranks, site in sites]
-    return called if drift.sites[0] != drift.sites[1] else parted(ours, drift.ours.stack, theirs, drift.theirs.stack)
+    called = [f"at #{drift.ours.seq}, {look.name(ranks)} called from {quote(site)}" for ranks, site in sites]
+    return (
+        called if drift.sites[0] != drift.sites[1] else parted(look, ours, drift.ours.stack, theirs, drift.theirs.stack)
+    )
 
 
 def lines_of_drift(drift: Drift, is_ours: bool) -> list[Frame | None]:
@@ -38,13 +39,13 @@ def lines_of_drift(drift: Drift, is_ours: bool) -> list[Frame | None]:
     return [*lone, drift.sites[not is_ours]]
 
 
-def parted(ours: list[int], our_stack: Stack, theirs: list[int], their_stack: Stack) -> list[str]:
+def parted(look: Look, ours: list[int], our_stack: Stack, theirs: list[int], their_stack: Stack) -> list[str]:
     """Where the user's innermost lines are alike, and so say nothing."""
     frames = parting(our_stack, their_stack)
     if not frames or own_frame(our_stack) != own_frame(their_stack):
         return []
     return [
-        f"their stacks part in {frame.function}: {name_ranks(ranks)} {verb(ranks, 'is', 'are')} at "
+        f"their stacks part in {frame.function}: {look.name(ranks)} {look.verb(ranks, 'is', 'are')} at "
         f"{frameworks.inside(frame)}" + (f": {frame.code}" if frame.code else "")
         for ranks, frame in zip((ours, theirs), frames, strict=True)
     ]
@@ -58,7 +59,7 @@ def explain_sites(look: Look, disagreement: Disagreement) -> Finding:
         f"{how_it_began(look, drift, waiters, others)}. So nobody joins {describe_operation(look, operation)} "
         f"({locate(call_site(look, operation.entry))}), which the others have passed",
         evidence=[
-            *first_difference(drift, waiters, others),
+            *first_difference(look, drift, waiters, others),
             stand_at(look, others[:1]),
         ],
         position=(drift.ours.group, drift.ours.seq),
@@ -85,6 +86,6 @@ def tally(shortfall: Shortfall) -> str:
     entry = shortfall.entry
     own, other, towards, back = _NOUNS[entry.op]
     return (
-        f"rank {entry.rank} has posted {shortfall.posted:,} {own}s {towards} rank {entry.peer}, "
+        f"rank {entry.rank} has posted {shortfall.posted:,} {own}s {towards} rank {entry.named_peer}, "
         f"which has posted {shortfall.matched:,} {other}{'s' * (shortfall.matched > 1)} {back} it"
     )

@@ -6,10 +6,8 @@ from functools import cached_property
 from typing import get_args
 
 from dbgext.analysis import phases
-from dbgext.analysis.explain.findings import verb
 from dbgext.protocol.messages.stacks import BlockKind
 from dbgext.protocol.places import Owner, Stack, is_in_torch, own_frame, owner_of, short_place
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line
 from dbgext.tables.look import Look
 
@@ -79,7 +77,7 @@ class Caller:
         return [block for block in self.blocks if block.kind in kinds and block not in other.blocks]
 
     def are(self, tense: str = "is") -> str:
-        return f"{name_ranks(self.ranks)} {verb(self.ranks, tense, 'are' if tense == 'is' else 'were')}"
+        return f"{self.look.name(self.ranks)} {self.look.verb(self.ranks, tense, 'are' if tense == 'is' else 'were')}"
 
 
 def has_left_the_loop(caller: Caller, other: Caller) -> bool:

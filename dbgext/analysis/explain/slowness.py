@@ -62,8 +62,8 @@ def _how_slow(straggler: Straggler) -> str:
 def _fixed(look: Look, straggler: Straggler, spent: TimeSpent | None) -> Finding:
     ranks = straggler.ranks
     hosts = sorted({look.rank[rank].host for rank in ranks})
-    neighbours = [rank for rank, row in look.rank.items() if row.host in hosts and rank not in ranks]
-    has_other_hosts = any(row.host not in ("", *hosts) for row in look.rank.values())
+    neighbours = [rank for rank, host in look.hosts.items() if host in hosts and rank not in ranks]
+    has_other_hosts = any(host not in ("", *hosts) for host in look.hosts.values())
     is_host = has_other_hosts and not neighbours and len(ranks) >= 2 * len(hosts)
     named_hosts = f"{verb(hosts, 'host', 'hosts')} {', '.join(hosts[:4])}{', …' * (len(hosts) > 4)}"
     who = f"all ranks of {named_hosts} ({name_ranks(ranks)})" if is_host else name_ranks(ranks)

@@ -3,7 +3,7 @@
 from dbgext.analysis.differences.alignment import call_site
 from dbgext.analysis.endings.exceptions import raised_in_communication
 from dbgext.analysis.explain.activity import activity, describe_operation
-from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, RUN_UNDER_DBGEXT, TIMING, Finding, verb
+from dbgext.analysis.explain.findings import MOST_EXAMPLES, MOST_PLACES, RUN_UNDER_DBGEXT, TIMING, Finding
 from dbgext.analysis.explain.out_of_step import tally
 from dbgext.analysis.explain.outside import about_the_other_end
 from dbgext.analysis.hangs.disagreements import calls_on_stacks
@@ -14,7 +14,6 @@ from dbgext.analysis.hangs.pipelines import find_shortfalls
 from dbgext.analysis.hangs.waits import Wait
 from dbgext.analysis.phases import locate, quote
 from dbgext.protocol.places import Frame, own_frame
-from dbgext.protocol.ranksets import name_ranks
 from dbgext.tables.look import Look
 from dbgext.tables.rows import EntryRow
 
@@ -33,7 +32,7 @@ def explain_deadlock(graph: WaitGraph, fault: Fault) -> Finding:
         sites.setdefault(waiters[0], site)
         at = f" at {quote(site)}" if site else ""
         evidence.append(
-            f"{name_ranks(waiters)} {verb(waiters, 'is', 'are')} in {describe_operation(look, operation)}{at}"
+            f"{look.name(waiters)} {look.verb(waiters, 'is', 'are')} in {describe_operation(look, operation)}{at}"
         )
     evidence += map(tally, find_shortfalls(graph.facts, fault.operations)[:MOST_EXAMPLES])
     kinds = {operation.kind for operation in fault.operations}
@@ -51,9 +50,9 @@ def explain_deadlock(graph: WaitGraph, fault: Fault) -> Finding:
         how, remedy = "in different groups", "Every rank must issue the same collectives of these groups, in one order."
     places = dict.fromkeys(locate(sites[rank]) for rank in sorted(sites)[:3] if sites[rank])
     at = f" ({', '.join(places)})" if places else ""
-    summary = f"{name_ranks(fault.culprits)} wait for each other {how}{at}"
+    summary = f"{look.name(fault.culprits)} wait for each other {how}{at}"
     if (majority := on_cycle - fault.culprits) and kinds == {"collective"} and len(fault.operations) == 2:
-        summary = f"{name_ranks(fault.culprits)} and {name_ranks(majority)} wait for each other {how}{at}"
+        summary = f"{look.name(fault.culprits)} and {look.name(majority)} wait for each other {how}{at}"
         summary += ". The larger side agrees on which comes next"
     return Finding(summary, evidence=evidence, remedy=remedy)
 
@@ -67,12 +66,12 @@ def explain_device(look: Look, fault: Fault) -> Finding:
     culprits, first = fault.culprits, fault.operations[0]
     evidence = [_progress_of(look, operation) for operation in fault.operations[: 2 * MOST_EXAMPLES]]
     if first.left_behind:
-        is_, its = verb(culprits, "is", "are"), verb(culprits, "its", "their")
-        summary = f"{name_ranks(culprits)} {is_} still in an operation that {its} peers have completed"
+        is_, its = look.verb(culprits, "is", "are"), look.verb(culprits, "its", "their")
+        summary = f"{look.name(culprits)} {is_} still in an operation that {its} peers have completed"
         on_host = "Check the network of those ranks, and what no recorder shows, such as the reduce op."
         remedy = CHECK_DEVICES if first.is_on_device else on_host
     else:
-        device = verb(culprits, "the device of {} has", "the devices of {} have").format(name_ranks(culprits))
+        device = look.verb(culprits, "the device of {} has", "the devices of {} have").format(look.name(culprits))
         summary = f"{device} not started {describe_operation(look, first)}, which the host issued and the peers wait in"
         remedy = f"A kernel that was launched before that line does not end, or the GPU has failed. {CHECK_DEVICES}"
     return Finding(summary, evidence=evidence, remedy=remedy, next_step="%dist_heatmap")
@@ -81,19 +80,17 @@ def explain_device(look: Look, fault: Fault) -> Finding:
 def _progress_of(look: Look, operation: Operation) -> str:
     name = describe_operation(look, operation)
     if operation.left_behind:
-        return f"{name} is pending on {name_ranks(operation.waiters)} and complete on {name_ranks(operation.completed)}"
+        return f"{name} is pending on {look.name(operation.waiters)} and complete on {look.name(operation.completed)}"
     started = [wait.rank for wait in operation.waits if not wait.is_queued]
     site = own_frame(operation.entry.stack)
     at = f", issued at {quote(site)}" if site else ""
-    on_peers = f"has started on {name_ranks(started)} and " if started else ""
-    return f"{name} {on_peers}is still queued on {name_ranks(operation.behind)}{at}"
+    on_peers = f"has started on {look.name(started)} and " if started else ""
+    return f"{name} {on_peers}is still queued on {look.name(operation.behind)}{at}"
 
 
 def explain_transport(look: Look, fault: Fault) -> Finding:
     first = fault.operations[0]
-    evidence = [
-        f"{name_ranks(op.waiters)} in {describe_operation(look, op)}" for op in fault.operations[:MOST_EXAMPLES]
-    ]
+    evidence = [f"{look.name(op.waiters)} in {describe_operation(look, op)}" for op in fault.operations[:MOST_EXAMPLES]]
     summary = f"nobody is missing from {describe_operation(look, first)}, yet it does not complete"
     remedy = f"The code agrees, so {_CHECK_NETWORK}"
     if first.is_on_device and not all(wait.entry.started for wait in first.waits):
@@ -110,12 +107,12 @@ def explain_unclear(graph: WaitGraph, fault: Fault) -> Finding:
     look, operation, suspects = graph.look, fault.operations[0], sorted(fault.suspects)
     if operation.kind == "unrecorded":
         return _unrecorded(graph, operation, suspects)
-    waits = verb(operation.waiters, "waits", "wait")
-    waiting = f"{name_ranks(operation.waiters)} {waits} in {describe_operation(look, operation)}"
+    waits = look.verb(operation.waiters, "waits", "wait")
+    waiting = f"{look.name(operation.waiters)} {waits} in {describe_operation(look, operation)}"
     if operation.kind == "outside":
-        polling = f"{name_ranks(operation.waiters)} {activity(look, operation.waiters)}"
+        polling = f"{look.name(operation.waiters)} {activity(look, operation.waiters)}"
         return Finding(
-            f"{polling}, which {name_ranks(suspects)} may yet provide",
+            f"{polling}, which {look.name(suspects)} may yet provide",
             evidence=[*why_unclear(look, suspects), *about_the_other_end(graph, operation)],
             remedy="Whether one of those is meant to provide it, and still gets on with that, would settle it.",
             next_step="%dist_stacks",
@@ -130,18 +127,18 @@ def explain_unclear(graph: WaitGraph, fault: Fault) -> Finding:
     needed = "An answer from" if look.is_live else "A current dump or the log of"
     is_seen = all(look.rank[rank].has_record and look.rank[rank].state == "running" for rank in suspects)
     return Finding(
-        f"{waiting}, and {name_ranks(suspects)} may be the reason or may only be waiting too",
+        f"{waiting}, and {look.name(suspects)} may be the reason or may only be waiting too",
         evidence=why_unclear(look, suspects),
-        remedy=f"{'The native stacks of' if is_seen else needed} {name_ranks(suspects)} would settle it.",
+        remedy=f"{'The native stacks of' if is_seen else needed} {look.name(suspects)} would settle it.",
         next_step="%dist_stacks --native" if is_seen else "%dist_ranks",
     )
 
 
 def _unrecorded(graph: WaitGraph, operation: Operation, suspects: list[int]) -> Finding:
     look, waiters = graph.look, operation.waiters
-    summary = f"{name_ranks(waiters)} {activity(look, waiters)}, and no record shows for whom or what"
+    summary = f"{look.name(waiters)} {activity(look, waiters)}, and no record shows for whom or what"
     if suspects:
-        summary += f". {name_ranks(suspects).capitalize()} may be the reason"
+        summary += f". {look.name(suspects).capitalize()} may be the reason"
     if look.rank[waiters[0]].attached:
         remedy = RUN_UNDER_DBGEXT
     elif not look.rank[waiters[0]].has_record:
@@ -159,14 +156,15 @@ def _unrecorded(graph: WaitGraph, operation: Operation, suspects: list[int]) -> 
 
 def places_on_stacks(graph: WaitGraph, ranks: list[int]) -> list[str]:
     calls = calls_on_stacks(graph.facts, [rank for rank in ranks[:MOST_PLACES] if graph.look.stack_of(rank)])
-    return [f"{name_ranks(alike)} in {call} at {place}" for (call, place), alike in calls.items()][: 2 * MOST_EXAMPLES]
+    lines = [f"{graph.look.name(alike)} in {call} at {place}" for (call, place), alike in calls.items()]
+    return lines[: 2 * MOST_EXAMPLES]
 
 
 def why_unclear(look: Look, suspects: list[int]) -> list[str]:
     alike: dict[str, list[int]] = {}
-    for rank in suspects[:MOST_PLACES]:
+    for rank in suspects if look.crowd else suspects[:MOST_PLACES]:
         row = look.rank[rank]
         victim = ", which a peer's fault causes" if raised_in_communication(row.exception_stack, row.exception) else ""
         stale = "its dump may be older than the others', or lack what it waits for"
         alike.setdefault(stale if row.state == "dumped" else f"it {activity(look, [rank])}{victim}", []).append(rank)
-    return [f"{name_ranks(ranks)}: {why}" for why, ranks in alike.items()][: 2 * MOST_EXAMPLES]
+    return [f"{look.name(ranks)}: {why}" for why, ranks in alike.items()][: 2 * MOST_EXAMPLES]

@@ -75,7 +75,8 @@ class Assessment:
 
     def _may_last(self, standstill: Standstill) -> bool:
         """A short wait for ranks that are known to move does not."""
-        return standstill.is_ripe or all(self.look.rank[rank].state != "moving" for rank in standstill.fault.suspects)
+        awaited = standstill.fault.suspects | standstill.fault.culprits
+        return standstill.is_ripe or all(self.look.rank[rank].state != "moving" for rank in awaited)
 
     def _began(self, standstill: Standstill) -> float:
         return min((self.graph.began(operation) for operation in standstill.fault.operations), default=math.inf)
@@ -153,5 +154,12 @@ class Assessment:
         """Once the job stands still, NCCL's own counts can say for whom ranks wait whose recorders cannot."""
         if not devices.behind() or all(each.fault.cause for each in self.settled):
             return self
-        again = Assessment(replace(self.look, is_confirmed=True), devices=devices)
+        look = self.look
+        if look.unfold:  # The counts are of real ranks, and matter only to those that stand in nothing on record.
+            waits = (wait for operation in self.graph.operations for wait in operation.waits)
+            on_record = {wait.rank for wait in waits if wait.kind != "unrecorded" and not wait.is_queued}
+            if all(self.facts.unrecorded_need(rank) is None for rank in look.rank.keys() - on_record):
+                return self
+            look = look.unfold()
+        again = Assessment(replace(look, is_confirmed=True), devices=devices)
         return again if again.settled else self

@@ -19,7 +19,7 @@ from dbgext.analysis.hangs.facts import Facts, Strength
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.protocol.places import own_frame
 from dbgext.tables.calls import elements
-from dbgext.tables.look import POSITION
+from dbgext.tables.look import POSITION, Look
 from dbgext.tables.rows import CreationRow, EntryRow, rows
 
 _MOST_TRACED = 8  # Groups and links whose histories are compared.
@@ -60,9 +60,9 @@ def find_disagreements(facts: Facts, operations: list[Operation]) -> list[Disagr
     return found
 
 
-def _smaller(sides: Iterable[Sequence[int]]) -> set[int]:
-    *smaller, largest = sorted(sides, key=len)
-    is_tie = len(smaller[-1]) == len(largest)
+def _smaller(look: Look, sides: Iterable[Sequence[int]]) -> set[int]:
+    *smaller, largest = sorted(sides, key=look.count)
+    is_tie = look.count(smaller[-1]) == look.count(largest)
     return {rank for side in (*smaller, largest if is_tie else ()) for rank in side}
 
 
@@ -130,7 +130,7 @@ def _splits(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]
         return
     by_position = look.collectives[look.collectives["op"] == "all_to_all"].groupby(POSITION)
     for operation in exchanges:
-        members = look.group[operation.entry.group].members
+        members = look.members_of(operation.entry.group)
         entries = rows(by_position.get_group((operation.entry.group, operation.entry.seq)), EntryRow)
         entries = [entry for entry in entries if look.rank[entry.rank].like == entry.rank]  # Not copied from others.
         if misfits := _misfits(entries, members):
@@ -169,8 +169,9 @@ def _backends(facts: Facts, operations: list[Operation]) -> Iterator[Disagreemen
         name = groups[on_host.entry.group].name
         twin = next((on_device[name, rank] for rank in on_host.missing if (name, rank) in on_device), None)
         if twin and twin.missing.issuperset(on_host.waiters) and all(_is_blocked(facts, op) for op in (on_host, twin)):
-            culprits = _smaller([on_host.waiters, twin.waiters])
-            sides = sorted((_side(facts, op, culprits) for op in (on_host, twin)), key=lambda side: len(side.ranks))
+            culprits = _smaller(facts.look, [on_host.waiters, twin.waiters])
+            both = sorted((on_host, twin), key=lambda op: facts.look.count(op.waiters))
+            sides = [_side(facts, op, culprits) for op in both]
             yield Disagreement("backend", [on_host, twin], culprits, is_proven=False, sides=sides)
 
 
@@ -196,9 +197,9 @@ def _creations(facts: Facts, operations: list[Operation]) -> Iterator[Disagreeme
             creators = creators or _skipped(facts, operation, operations)
         elif operation.kind == "collective" and operation.entry.seq == 1 and operation.missing:
             group = look.group[operation.entry.group]
-            creators = _renumbered(look.creations, group.name, group.members, operation)
+            creators = _renumbered(look.creations, group.name, look.members_of(group.group), operation)
         if creators:
-            yield Disagreement("creation", [operation], _smaller(creators.values()), creators=creators)
+            yield Disagreement("creation", [operation], _smaller(look, creators.values()), creators=creators)
 
 
 def _renumbered(table: pd.DataFrame, name: str, members: tuple[int, ...], operation: Operation) -> Creators:
@@ -255,7 +256,7 @@ def _sites(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]:
         drifts = (find_drift(look, entry.group, waiter, absent, entry.seq) for waiter, absent in sorted(pairs))
         shifts = list(itertools.takewhile(lambda drift: drift and drift.extra > 0, drifts))
         if len(shifts) == len(pairs):
-            culprits = _smaller([operation.waiters, missing])
+            culprits = _smaller(look, [operation.waiters, missing])
             yield Disagreement("sites", [operation], culprits, is_proven=False, drift=shifts[0])
 
 
@@ -268,7 +269,7 @@ def _stacks(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]
         if len(calls) == 2:
             ((call, _), odd), ((usual, _), rest) = calls.items()
             is_bystander = "barrier" in call or any(word in call + usual for word in ("send", "recv"))
-            if len(odd) == 1 < len(rest) and call != usual and not is_bystander:
+            if facts.look.count(odd) == 1 < facts.look.count(rest) and call != usual and not is_bystander:
                 yield Disagreement("stacks", [operation], set(odd), is_proven=False)
 
 
@@ -279,4 +280,4 @@ def calls_on_stacks(facts: Facts, ranks: list[int]) -> dict[tuple[str, str], lis
         stack = facts.look.stack_of(rank)
         call = phases.phase(stack) or phases.callee(stack) or "torch"
         found.setdefault((call, phases.locate(own_frame(stack))), []).append(rank)
-    return dict(sorted(found.items(), key=lambda item: len(item[1])))
+    return dict(sorted(found.items(), key=lambda item: facts.look.count(item[1])))

@@ -19,7 +19,7 @@ class Doubt(Enum):
 
 def about(graph: WaitGraph, rank: int) -> Doubt:
     facts, row, operations = graph.facts, graph.look.rank[rank], graph.waiting_for([rank])
-    if row.state == "stopped" or row.paused:
+    if row.state == "stopped" or row.paused or facts.is_training(rank):
         return Doubt.NONE
     is_victim = row.state == "exited" and raised_in_communication(row.exception_stack, row.exception)
     is_one_of_several = all(operation.needs_only_one for operation in operations)
@@ -53,7 +53,7 @@ def _never_started(graph: WaitGraph, rank: int) -> bool:
     """The rendezvous has no groups, so it misses a rank whatever the others do. Half of the job must be seen."""
     look = graph.look
     is_awaited_at_start = all(operation.kind == "init" for operation in graph.waiting_for([rank]))
-    return look.rank[rank].state == "missing" and is_awaited_at_start and len(look.rank) <= 2 * len(look.main_thread)
+    return look.rank[rank].state == "missing" and is_awaited_at_start and look.size <= 2 * look.count(look.main_thread)
 
 
 def fell_silent_meanwhile(graph: WaitGraph, rank: int) -> bool:
@@ -68,7 +68,7 @@ def fell_silent_meanwhile(graph: WaitGraph, rank: int) -> bool:
 def sole_explanations(graph: WaitGraph, unseen: set[int], eligible: set[int], faulty: set[Node]) -> Iterator[set[int]]:
     """Among the `unseen` roots, the `eligible` ones that cannot be waiting for another of them, or for a fault."""
     look = graph.look
-    units = _units(look, unseen) if eligible else []
+    units = _units(look, unseen) if eligible and look.count(unseen) == len(unseen) else []  # Else they are too many.
     # One may wait for another in a send or receive, which nobody else would show.
     if len(units) > _MOST_UNITS or (len(units) > 1 and look.entries["is_transfer"].any()):
         return
@@ -87,8 +87,10 @@ def sole_explanations(graph: WaitGraph, unseen: set[int], eligible: set[int], fa
 def _units(look: Look, ranks: set[int]) -> list[set[int]]:
     """Ranks that fell silent together with their whole host count as one."""
     by_host: dict[str, set[int]] = {}
-    for rank, row in look.rank.items():
-        by_host.setdefault(row.host, set()).add(rank)
+    concerned = {look.rank[rank].host for rank in ranks}
+    for rank, host in look.hosts.items():
+        if host in concerned:
+            by_host.setdefault(host, set()).add(rank)
     hosts = [own for host, own in by_host.items() if host and own <= ranks]
     return hosts + [{rank} for rank in sorted(ranks.difference(*hosts))]
 

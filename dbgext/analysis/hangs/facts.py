@@ -36,6 +36,11 @@ class Facts:
     def stance(self, rank: int) -> Stance:
         return stance_of(self.look.training_thread.get(rank))
 
+    def is_training(self, rank: int) -> bool:
+        """Of a rank that gave no detail, since its sidecar has seen its training move."""
+        row = self.look.rank[rank]
+        return row.state == "moving" and row.idle < STILL_S
+
     def has_current_record(self, row: RankRow) -> bool:
         return row.has_record and row.state != "exited" and not row.paused and row.rank not in self.outdated
 
@@ -128,7 +133,7 @@ class Facts:
         latest = pd.concat([part.astype(float) for part in parts]).groupby(level=0).max().to_dict()
         found = {}
         for rank, row in look.rank.items():
-            idle = row.time - latest[rank] if rank in latest and row.state != "exited" else row.idle
+            idle = row.time - latest[row.like] if row.like in latest and row.state != "exited" else row.idle
             found[rank] = math.inf if math.isnan(idle) else idle
         return found
 
@@ -137,7 +142,8 @@ class Facts:
         """When each rank's device last ended an operation, where its watchdog tells."""
         entries = self.training_entries
         finished = entries[entries["on_device"]].groupby("rank")["finished"].max().dropna()
-        return dict(zip(finished.index.tolist(), finished.tolist(), strict=True))
+        times = dict(zip(finished.index.tolist(), finished.tolist(), strict=True))
+        return {rank: times[row.like] for rank, row in self.look.rank.items() if row.like in times}
 
     @cached_property
     def training_entries(self) -> pd.DataFrame:

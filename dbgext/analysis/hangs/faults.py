@@ -21,6 +21,7 @@ from dbgext.analysis.hangs.graph import Node, WaitGraph, actors_of
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.analysis.hangs.waits import Actor
 from dbgext.protocol.places import Stack
+from dbgext.tables.look import Look
 
 _CAUSE_BY_STATE = {"exited": "exited", "exiting": "exited", "stopped": "stopped", "gil_held": "gil_held"}
 
@@ -102,11 +103,11 @@ def _untie(graph: WaitGraph, nodes: set[Node], free: set[Actor]) -> tuple[list[F
         # Any way out of a knot may be its reason. Then only cycles of certain waits stand by themselves.
         is_closed = all(knot.issuperset(graph.successors[node]) for node in knot)
         if certain := graph.cycles(knot, Strength.CERTAIN):
-            deadlocks += [_deadlock(cycle, is_proven=True) for cycle in certain]
+            deadlocks += [_deadlock(graph, cycle, is_proven=True) for cycle in certain]
         elif is_closed and free & knot:
             roots |= {actor for actor in free if actor in knot}
         elif is_closed:
-            deadlocks += [_deadlock(cycle, is_proven=False) for cycle in graph.cycles(knot, Strength.LIKELY)]
+            deadlocks += [_deadlock(graph, cycle, is_proven=False) for cycle in graph.cycles(knot, Strength.LIKELY)]
     return deadlocks, roots
 
 
@@ -137,7 +138,7 @@ def _mismatches(graph: WaitGraph) -> list[Fault]:
     return faults
 
 
-def _deadlock(cycle: set[Node], is_proven: bool) -> Fault:
+def _deadlock(graph: WaitGraph, cycle: set[Node], is_proven: bool) -> Fault:
     operations = sorted((node for node in cycle if isinstance(node, Operation)), key=lambda op: op.waiters)
     ranks = {node.rank for node in cycle if isinstance(node, Actor)}
     outside = [operation for operation in operations if operation.kind == "outside"]
@@ -145,17 +146,18 @@ def _deadlock(cycle: set[Node], is_proven: bool) -> Fault:
     owing = {rank for operation in outside if not operation.needs_only_one for rank in operation.awaited & ranks}
     if outside and not owing:
         return Fault("deadlock", set(), operations, suspects=ranks)
-    return Fault("deadlock", owing or _outvoted(operations, ranks), operations, is_proven=is_proven)
+    return Fault("deadlock", owing or _outvoted(graph.look, operations, ranks), operations, is_proven=is_proven)
 
 
-def _outvoted(operations: list[Operation], ranks: set[int]) -> set[int]:
+def _outvoted(look: Look, operations: list[Operation], ranks: set[int]) -> set[int]:
     """Where one set of ranks is split between two collectives, the larger part agrees on which comes next."""
     entered = [each for each in operations if not each.is_queued]
     if len(entered) != 2 or any(each.kind != "collective" for each in entered):
         return ranks
-    few, many = sorted(({wait.rank for wait in each.waits if not wait.is_queued} & ranks for each in entered), key=len)
+    sides = ({wait.rank for wait in each.waits if not wait.is_queued} & ranks for each in entered)
+    few, many = sorted(sides, key=look.count)
     is_split = all(each.awaited | set(each.waiters) >= ranks for each in entered) and few | many == ranks
-    return few if is_split and len(few) < len(many) and few.isdisjoint(many) else ranks
+    return few if is_split and look.count(few) < look.count(many) and few.isdisjoint(many) else ranks
 
 
 def _devices(graph: WaitGraph, ranks: set[int]) -> list[Fault]:

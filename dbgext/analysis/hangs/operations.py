@@ -104,7 +104,10 @@ def _unrecorded(facts: Facts, recorded: list[Operation]) -> list[Operation]:
     waiters = sorted(rank for rank, need in left.items() if need == surest)
     rest = facts.look.rank.keys() - waiters
     waits = [unrecorded_wait(facts, rank, surest) for rank in waiters]
-    return [*counted, Operation("unrecorded", waits, rest, needs_only_one=len(rest) > 1 or surest == Strength.LOOSE)]
+    return [
+        *counted,
+        Operation("unrecorded", waits, rest, needs_only_one=facts.look.count(rest) > 1 or surest == Strength.LOOSE),
+    ]
 
 
 def _by_launches(facts: Facts, may_wait: set[int]) -> list[Operation]:
@@ -197,7 +200,7 @@ class _Matcher:
         entry = operation.entry
         if entry.peer < 0:
             operation.missing = set(self._look.group[entry.group].members) - {entry.rank}
-            operation.needs_only_one = len(operation.missing) > 1
+            operation.needs_only_one = len(self._look.members_of(entry.group)) > 2
             return
         other_end = entry.peer, entry.group, "send" if entry.op == "recv" else "recv", entry.rank
         posted, count = self._pending_transfers.get(other_end, []), self._transfer_counts.get(other_end)

@@ -39,10 +39,11 @@ def waits_for_peers(facts: Facts, ranks: set[int]) -> Iterator[WaitForPeers]:
             yield WaitForPeers(waits, set(known), is_guess=False)
             continue
         others = facts.look.rank.keys() - {wait.rank for wait in waits}
-        is_shared = len(waits) > 1 and outside["via"] != "condition"
+        waiting, left = facts.look.count([wait.rank for wait in waits]), facts.look.count(others)
+        is_shared = waiting > 1 and outside["via"] != "condition"
         is_the_jobs_own = is_shared or outside["via"] == "key" or "writer" in outside
-        if others and _may_be_for_a_peer(outside, len(waits), len(others)):
-            yield WaitForPeers(waits, others, is_guess=len(others) > 1 or not is_the_jobs_own)
+        if others and _may_be_for_a_peer(outside, waiting, left):
+            yield WaitForPeers(waits, others, is_guess=left > 1 or not is_the_jobs_own)
 
 
 def _may_be_for_a_peer(outside: OutsideWait, waiters: int, others: int) -> bool:
@@ -111,7 +112,7 @@ class _Peers:
         named = {
             number
             for index, number in enumerate(_numbers(key))
-            if number in self._look.rank and _are_own(setters, index)
+            if number in self._look.rank and self._look.count([number]) == 1 and _are_own(setters, index)
         }
         sole = setters.keys() - self._facts.outside.keys() if len(setters) == 1 else set()
         # After `done/1` from rank 1 alone, `done/2` may be rank 2's, or rank 1's next.

@@ -16,6 +16,13 @@ class Family:
     members: set[int] = field(default_factory=set)
 
 
+def is_description(look: Look, wanted: str) -> bool:
+    """Unlike a name, it takes in whole families."""
+    return any(
+        wanted in (group.desc, look.group_name(key)) and wanted != group.name for key, group in look.group.items()
+    )
+
+
 def select_groups(look: Look, wanted: str | None) -> set[str]:
     names = {key: {key, group.name, group.desc, look.group_name(key)} for key, group in look.group.items()}
     if wanted is None or (found := {key for key, own in names.items() if wanted in own}):
@@ -29,7 +36,7 @@ def find_families(look: Look, groups: set[str]) -> list[Family]:
     by_role: dict[tuple[str, int, str], list[Family]] = {}
     for group in sorted((look.group[key] for key in groups), key=lambda group: (len(group.name), group.name)):
         # In dumps, the members of a group may be known only in part.
-        size = 0 if look.group_name(group.group) == group.desc else len(group.members)
+        size = 0 if look.group_name(group.group) == group.desc else len(look.members_of(group.group))
         alike = by_role.setdefault((group.desc, size, group.backend), [])
         family = next((each for each in reversed(alike) if each.members.isdisjoint(group.members)), None)
         if family is None:
@@ -49,4 +56,5 @@ def _give_titles(look: Look, families: list[Family]) -> None:
     uses = Counter(family.title for family in families)
     for family in (each for each in families if uses[each.title] > 1):
         first = family.groups[0]
-        family.title = f"{look.group_label(first)}{', …' * (len(family.groups) > 1)} on {look.group[first].backend}"
+        others = ", …" * (len(family.groups) > 1 and look.siblings(first) == 1)
+        family.title = f"{look.group_label(first)}{others} on {look.group[first].backend}"

@@ -20,7 +20,8 @@ class Focus:
         """Lags are of the past, so for them the job counts as moving."""
         assessment = evidence.assessment
         self.look, self.graph = evidence.look, assessment.graph
-        self.culprits, self.suspects = set(judgement.culprits), set(judgement.suspects)
+        self.culprits = self.look.rank.keys() & judgement.culprits
+        self.suspects = self.look.rank.keys() & judgement.suspects
         self.accused = self.culprits | self.suspects
         lasting = assessment.settled or [each for each in assessment.standstills if each.stood >= FLOOR_S]
         self.faults = [each.fault for each in lasting if not by_lag]

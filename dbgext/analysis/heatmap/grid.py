@@ -75,7 +75,7 @@ class Column:
 
 @dataclass
 class Filled:
-    """A column's cells, with an item for each rank."""
+    """A column's cells, with an item for each rank, or for each class of a folded look."""
 
     states: States
     at_fault: Bools
@@ -104,9 +104,10 @@ class Grid:
     columns: list[Column]
     rows: list[Row]
     is_by_lag: bool
-    ranks: Ints  # All that were asked for, with `filled` in their order.
+    ranks: Ints  # All that were asked for.
     filled: list[Filled]
-    row_numbers: Ints  # For each of them. It is -1 where no row was left for the rank.
+    items: Ints  # For each of them, its index in `filled`.
+    row_numbers: NDArray[np.int8]  # For each of them. It is -1 where no row was left for the rank.
 
     @property
     def worst_lag(self) -> float:
@@ -114,7 +115,7 @@ class Grid:
 
     @property
     def undrawn(self) -> list[int]:
-        return [int(rank) for rank in self.ranks[self.row_numbers < 0]]
+        return list(self.ranks[self.row_numbers < 0].tolist())
 
     def row_of(self, rank: int) -> Row | None:
         numbers = self.row_numbers[self.ranks == rank]
@@ -122,22 +123,21 @@ class Grid:
 
     def table(self) -> pd.DataFrame:
         filled = self.filled
-        states = _by_rank([each.states for each in filled], np.int8)
-        seqs = _by_rank([each.seqs for each in filled], np.int64)
+        states = self._by_rank([each.states for each in filled], np.int8)
+        seqs = self._by_rank([each.seqs for each in filled], np.int64)
         table = pd.DataFrame(
             {
                 "rank": np.repeat(self.ranks, len(self.columns)),
-                "group": _by_rank([each.groups for each in filled], np.object_),
+                "group": self._by_rank([each.groups for each in filled], np.object_),
                 "seq": pd.Series(seqs, dtype="Int64").mask(seqs == NO_SEQ),
                 "op": np.tile(np.array([column.op for column in self.columns], object), len(self.ranks)),
                 "state": np.array([cell.state for cell in Cell], object).take(states),
                 "stage": np.array([cell.stage for cell in Cell], object).take(states),
-                "at_fault": _by_rank([each.at_fault for each in filled], np.bool_),
+                "at_fault": self._by_rank([each.at_fault for each in filled], np.bool_),
             }
         )
-        lags = _by_rank([each.lags for each in filled if each.lags is not None], np.float64)
+        lags = self._by_rank([each.lags for each in filled if each.lags is not None], np.float64)
         return table.assign(lag_ms=lags * 1000) if self.is_by_lag else table
 
-
-def _by_rank(columns: list[NDArray[Item]], kind: type[Item]) -> NDArray[Item]:
-    return np.array(columns, kind).T.ravel()
+    def _by_rank(self, columns: list[NDArray[Item]], kind: type[Item]) -> NDArray[Item]:
+        return np.array([column[self.items] for column in columns], kind).T.ravel()

@@ -103,6 +103,7 @@ class LookParams(Params, total=False):
     native: bool
     children: bool
     locals: bool
+    names: bool  # Of all groups, in a large job.
 
 
 class _KeptLook(TypedDict):

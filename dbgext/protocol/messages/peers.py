@@ -8,6 +8,7 @@ from dbgext.protocol.messages.looks import LookParams
 Lag: TypeAlias = tuple[float, float, int]  # The two measures of `digests.lateness`, and the rank.
 Reference: TypeAlias = tuple[str, int, float]  # A group's local id, a collective of it, and a time.
 PackedAnswer: TypeAlias = tuple[int, str, int | None, object, float, float]  # The fields of `replies.Answer`.
+Seat: TypeAlias = tuple[int, str, str, PackedRanks]  # Slot, name, members or shape, and the ranks that have it there.
 
 
 class MeetParams(Params, total=False):
@@ -50,6 +51,8 @@ class _DigestParams(LookParams):
 
 class DigestParams(_DigestParams, total=False):
     survey: str  # An id under which the rank keeps the stacks that it has summarised.
+    by_shape: bool  # See `seats.py`.
+    closely: bool  # A rank that has just communicated looks whether that was its training.
 
 
 class _DigestReply(TypedDict):
@@ -68,7 +71,9 @@ class Kinds(TypedDict, total=False):
     """In a large job, the ranks without an answer of their own."""
 
     like: list[tuple[int, PackedRanks]]  # A rank that answered, and those for which it speaks.
-    groups: list[tuple[int, str, PackedRanks, PackedRanks]]  # Slot, name, members, and the ranks that have it there.
+    groups: list[Seat]
+    same_calls: list[tuple[int, PackedRanks]]  # A slot, and ranks whose sizes there are their speakers'.
     moving: PackedRanks
+    training: PackedRanks  # Those of the moving that are known to move in their training.
     hosts: list[str | None]  # By rank.
     pids: list[int | None]

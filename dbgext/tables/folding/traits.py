@@ -1,0 +1,151 @@
+"""What the ranks that gave detail show, as far as it can tell ranks or groups apart."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.messages.peers import Kinds, Seat
+from dbgext.protocol.replies import Replies
+from dbgext.protocol.seats import SHAPE, seats_of
+from dbgext.tables.arrays import Bools, Ints
+from dbgext.tables.groups import Group, Groups
+from dbgext.tables.look import Look
+from dbgext.tables.packed import unpack
+from dbgext.tables.seating import Seating
+
+_MOST_DISPUTED = 4  # Positions for each kind of group.
+
+
+class OwnGroup(NamedTuple):
+    rank: int
+    slot: int
+    group: Group
+
+
+class SeatState(NamedTuple):
+    """How a rank stands in one of its groups."""
+
+    calls: tuple[object, ...]
+    sizes: tuple[object, ...]  # They hold only for the ranks that are known to share them.
+    is_pending: bool
+    stands_at: int  # The collective that it has got to and not ended, or 0.
+
+
+def seats_in(replies: Replies[LookReply], groups: Groups) -> tuple[list[OwnGroup], list[Seat]]:
+    """The groups of the ranks that gave detail, and all seats. A rank that moves has stated none in its digest."""
+    seats = list(replies.likeness.get("groups", []))
+    by_shape = any(members.startswith(SHAPE) for _, _, members, _ in seats)
+    own_groups = []
+    for answer in replies.answers:
+        communication = answer.body.get("communication")
+        live = communication.get("groups", []) if communication else []
+        slots = {group["name"]: slot for slot, group in enumerate(live)}
+        seats += [(slot, *seat, f"{answer.rank}:1:1") for slot, seat in enumerate(seats_of(live, by_shape))]
+        own = {group: slots[name] for (name, _), group in groups.of(answer).items() if name in slots}
+        own_groups += [OwnGroup(answer.rank, slot, group) for group, slot in own.items()]
+    return own_groups, seats
+
+
+@dataclass(eq=False)
+class Traits:
+    look: Look  # With rows for the sources alone, and groups with their real members.
+    likeness: Kinds
+    own_groups: list[OwnGroup]
+    seating: Seating
+    sources: Ints  # For each rank, the one whose row describes it.
+    has_answered: Bools
+
+    @cached_property
+    def is_telling(self) -> pd.Series:
+        """The few entries that can bear on a verdict: where some rank waits, and where ranks first disagree."""
+        entries = self.look.entries
+        roles = {key: f"{group.desc} {len(group.members)}" for key, group in self.look.group.items()}
+        columns = ["rank", "group", "seq", "op", "size", "dtype", "root", "done", "on_device"]
+        position = pd.factorize(entries["group"].map(roles))[0] + entries["seq"] * len(roles)
+        collectives = entries[columns].assign(position=position)[~entries["is_transfer"]]
+        queues = collectives[~collectives["done"]].groupby(["rank", "group"])
+        lasts = queues.tail(1)
+        variants = collectives[collectives["op"] != "?"].drop_duplicates(
+            ["group", "seq", "op", "size", "dtype", "root"]
+        )
+        disputed = variants[variants.duplicated(["group", "seq"])].drop_duplicates("position").sort_values("seq")
+        first_disputed = disputed.groupby(disputed["group"].map(roles)).head(_MOST_DISPUTED)
+        positions = pd.concat([queues.head(1), lasts[~lasts["on_device"]], first_disputed])["position"]
+        is_last = ~entries["rank"].duplicated(keep="last")
+        telling: pd.Series = position.isin(positions).where(~entries["is_transfer"], ~entries["done"]) | is_last
+        return telling
+
+    @cached_property
+    def may_be_stood_in(self) -> pd.Series:
+        """The pending entries that are not queued behind another."""
+        entries = self.look.entries
+        is_queued = ~entries["done"] & entries["on_device"] & ~entries["overtaken"]
+        heads = entries["created"].where(is_queued).groupby(entries["rank"]).transform("min")
+        return ~entries["done"] & ~(is_queued & (entries["created"] > heads) & ~entries["started"])
+
+    @cached_property
+    def seat_states(self) -> dict[tuple[int, int], SeatState]:
+        """By source and slot."""
+        entries = self.look.entries.assign(stands=self.may_be_stood_in)
+        columns = ["rank", "group", "seq", "op", "done", "stands", "size", "dtype"]
+        telling = entries.loc[self.is_telling & ~entries["is_transfer"], columns]
+        calls: dict[tuple[int, str], list[tuple[int, str, bool, bool, int, str]]] = {}
+        for rank, key, *call in zip(*(telling[name].tolist() for name in columns), strict=True):
+            calls.setdefault((rank, key), []).append(tuple(call))
+        found: dict[tuple[int, int], SeatState] = {}
+        for rank, slot, group in self.own_groups:
+            own, last = calls.get((rank, group.key), []), self.look.last_seq.get(group.key, {}).get(rank, 0)
+            other_backend = found.get((rank, slot), SeatState((slot, group.desc), (), False, 0))
+            found[rank, slot] = SeatState(
+                (*other_backend.calls, group.backend, last, *(call[:4] for call in own)),
+                (*other_backend.sizes, *(call[4:] for call in own)),
+                other_backend.is_pending or not all(done for _, _, done, *_ in own),
+                max([other_backend.stands_at, *(seq for seq, _, _, stands, *_ in own if stands)]),
+            )
+        return found
+
+    @cached_property
+    def shares_sizes(self) -> dict[int, Bools]:
+        """By slot, the ranks whose calls there are known to have the sizes of their sources'."""
+        found = {slot: groups == groups[self.sources] for slot, groups in self.seating.group_in.items()}
+        for slot, ranks in self.likeness.get("same_calls", []):
+            found[slot][unpack(ranks)] = True
+        return found
+
+    @cached_property
+    def distances(self) -> dict[int, Ints]:
+        """For each distance at which some rank has a peer, the ranks that have."""
+        entries = self.look.entries
+        pending = entries.loc[entries["is_transfer"] & ~entries["done"], ["rank", "peer"]]
+        return self._by_distance(pd.concat([pending, self.look.transfer_counts[["rank", "peer"]]]))
+
+    @cached_property
+    def awaited_distances(self) -> dict[int, Ints]:
+        entries = self.look.entries
+        return self._by_distance(entries.loc[entries["is_transfer"] & self.may_be_stood_in, ["rank", "peer"]])
+
+    def _by_distance(self, links: pd.DataFrame) -> dict[int, Ints]:
+        links = links[links["peer"] >= 0].astype(int).drop_duplicates()
+        with_copies = set(self.look.ranks["rank"][self.source_sizes > 1])
+        found = {}
+        by_distance: dict[int, list[int]] = {}
+        for rank, peer in zip(links["rank"].tolist(), links["peer"].tolist(), strict=True):
+            by_distance.setdefault(peer - rank, []).append(rank)
+        for distance, own in by_distance.items():
+            ranks = np.array(own) if with_copies.isdisjoint(own) else self.described_by(np.array(own))
+            found[distance] = ranks[(ranks + distance >= 0) & (ranks + distance < len(self.sources))]
+        return found
+
+    @cached_property
+    def source_sizes(self) -> Ints:
+        """For each row of the look's ranks, how many it describes."""
+        return np.bincount(self.sources, minlength=len(self.sources))[self.look.ranks["rank"].to_numpy()]
+
+    def described_by(self, sources: Ints) -> Ints:
+        is_wanted = np.zeros(len(self.sources), bool)
+        is_wanted[sources] = True
+        return np.flatnonzero(is_wanted[self.sources])
