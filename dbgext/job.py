@@ -38,6 +38,7 @@ from dbgext.gathering.monitor import Monitor
 from dbgext.gathering.successors import succession_of
 from dbgext.gathering.traces import record
 from dbgext.protocol import handlers
+from dbgext.protocol.collector import without_collector
 from dbgext.protocol.errors import DbgextError, Interruption
 from dbgext.protocol.handlers import Query, Reply
 from dbgext.protocol.limits import FETCH_LIMIT_MB, checked_duration, checked_rate
@@ -446,6 +447,7 @@ class Job:
         """Which of the target's files were left out, and how to read them. Mostly it is empty."""
         return " ".join(self._source.notes) if isinstance(self._source, FileSource) else ""
 
+    @without_collector
     def _diagnose_job(self, ranks: list[int] | None, timeout: float | None) -> Verdict:
         evidence, replies = diagnosis.gather(self._asker(timeout), ranks)
         judgement = diagnosis.as_far_as_seen(judge(evidence), replies.interrupted)

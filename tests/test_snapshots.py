@@ -213,7 +213,7 @@ BAD_FILES = {
     "empty": (lambda path: path.touch(), "damaged: it is cut short"),
     "cut short": (lambda path: path.write_bytes(SAMPLE.read_bytes()[:-200]), "damaged: it is cut short"),
     "another zip": (lambda path: zipped(path, {"rank_0": "x"}), "no files of a job"),
-    "newer": (lambda path: zipped(path, with_manifest(version=2, parts=None)), "version 2, newer.*Upgrade"),
+    "newer": (lambda path: zipped(path, with_manifest(version=3, parts=None)), "version 3, newer.*Upgrade"),
     "no manifest fields": (lambda path: zipped(path, with_manifest(parts=3)), r"damaged: .*\$\.parts"),
     "no JSON": (with_look(lambda: "{"), "damaged: Expecting"),
     "another type": (with_first_recorder(seq="1"), r"damaged: Expected `array`, got `str` - at .*recorders\[0\].seq"),

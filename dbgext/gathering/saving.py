@@ -133,6 +133,7 @@ def save(path: str | os.PathLike[str], ask: Asker, ranks: list[int] | None, with
 
     parts = _encoded(record)
     manifest = Manifest(
+        version=snapshot_file.version_for(record.replies.values()),
         dbgext=__version__,
         job=source.name,
         saved=datetime.now(timezone.utc).isoformat(timespec="seconds"),

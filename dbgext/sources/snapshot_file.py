@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -18,11 +18,12 @@ from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.messages.peers import Kinds
 from dbgext.protocol.recorder import check_range
 from dbgext.protocol.replies import Answer, Body, Replies
+from dbgext.protocol.seats import SHAPE
 from dbgext.protocol.text import one_line
 from dbgext.sources.checking import check_kinds, check_seconds, checked
 
 FORMAT = "dbgext-snapshot"
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 1 << 30
 MAX_PART_BYTES = 256 << 20
 MAX_VALUES = 20_000_000  # In one part. Each costs tens of bytes once it is parsed.
@@ -45,7 +46,7 @@ class Part(msgspec.Struct, omit_defaults=True):
 
 class Manifest(msgspec.Struct, kw_only=True):
     format: str = FORMAT
-    version: int = VERSION
+    version: int = 1
     dbgext: str
     job: str
     saved: str
@@ -81,6 +82,12 @@ def encode(replies: Replies[Body]) -> bytes:
     data = json.dumps(msgspec.structs.asdict(saved), separators=(",", ":")).encode()
     _check_limits(data, MAX_PART_BYTES)
     return data
+
+
+def version_for(parts: Iterable[Replies[Body]]) -> int:
+    """Only groups by shape need the second. Without them, an older dbgext can read the file."""
+    seats = (seat for replies in parts for seat in replies.likeness.get("groups", []))
+    return 2 if any(members.startswith(SHAPE) for _, _, members, _ in seats) else 1
 
 
 def pack(manifest: Manifest, parts: dict[str, bytes]) -> bytes:

@@ -91,7 +91,10 @@ def _details(ask: Ask, params: DigestParams, census: Census) -> Replies[LookRepl
     """From every kind, however many there are."""
     moving = census.moving.tolist()
     chosen = [*census.least_idle(census.still), *census.further()]
-    chosen += moving if len(moving) <= _MOST_MOVING else _late_and_usual(ask, params, moving)
+    if len(moving) <= _MOST_MOVING:
+        chosen += moving
+    elif len(moving) > len(census.still) or not len(census.training):  # Where most stand still, nobody is just late.
+        chosen += _late_and_usual(ask, params, moving)
     details = ask(DETAIL(params), list(dict.fromkeys(chosen)))
     for _ in range(_TRIES - 1):
         heard = {int(census.kind_of[answer.rank]) for answer in details.answers}

@@ -30,7 +30,8 @@ def read_look(replies: Replies[LookReply], is_live: bool, may_fold: bool = False
     sources, has_answered, blanks = roll.call(groups.world_size)
     look = _read(roll.replies, groups, blanks, is_live)
     own_groups, seats = seats_in(roll.replies, groups)
-    traits = Traits(look, replies.likeness, own_groups, Seating(seats, len(sources)), sources, has_answered)
+    stated = {answer.rank: fact for answer in replies.answers for fact in answer.body.get("own_facts", [])[:1]}
+    traits = Traits(look, replies.likeness, own_groups, Seating(seats, len(sources)), sources, has_answered, stated)
     return copies.folded(traits) if may_fold else copies.unfolded(traits)
 
 

@@ -1,4 +1,4 @@
-"""Runs the job on 32 emulated GPUs, which takes about 10 GB, and keeps how each rank stands."""
+"""Runs the job on 32 emulated GPUs, and keeps how each rank stands."""
 
 import json
 import tempfile
@@ -10,7 +10,7 @@ from tests.mesh.outcome import EMULATED, outcome
 
 with tempfile.TemporaryDirectory() as folder, jobs_in(Path(folder)) as jobs:
     running = jobs.start(Path(__file__).with_name("train.py"), SMALLEST.size, emulated=True)
-    running.wait_for_log("READY", SMALLEST.size, timeout=400)
+    running.wait_for_log("READY", SMALLEST.size, timeout=200)
     for _ in running.verdict_when(lambda verdict: verdict.state == "hung" and len(verdict.findings) > 1):
         pass
     print(running.connect().diagnose())

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from layout import EVALUATING, SMALLEST, STEPS
 
 rank = int(os.environ["RANK"])
-torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+torch.cuda.set_device(device := torch.device("cuda", rank % torch.cuda.device_count()))
 dist.init_process_group("nccl", device_id=device)
 stage, block, _, _ = SMALLEST.place_of(rank)
 groups = {"default_pg": dist.group.WORLD}

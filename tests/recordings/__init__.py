@@ -89,7 +89,7 @@ class _Replay:
             replies = Replies(world_size=look.world_size, span=look.span, failures=dict(look.failures))
             for answer in look.answers:
                 if answer.rank not in {each.rank for each in exited} and (ranks is None or answer.rank in ranks):
-                    served = replace(answer, body=_sidecar_with(answer).call(query.name, query.params))
+                    served = replace(answer, body=sidecar_with(answer).call(query.name, query.params))
                     replies.answers.append(served) if query.name == "detail" else replies.add_digest(served)
             return replies
 
@@ -99,7 +99,7 @@ class _Replay:
         return replies
 
 
-def _sidecar_with(answer):
+def sidecar_with(answer):
     rank = SimpleNamespace(process=answer, communication=lambda *_: answer.body["communication"])
     rank.timeline = SimpleNamespace(facts=list)
     Digests(rank, lambda *_: answer.body).add_to(routes := Routes())

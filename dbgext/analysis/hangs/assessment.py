@@ -109,6 +109,8 @@ class Assessment:
 
     def open_questions(self, within: float) -> list[Question]:
         """Those that a look within this many seconds could settle."""
+        if self.look.crowd and any(each.fault.culprits for each in self.settled):
+            return []  # Another survey would hold back an answer for a fault that has only just begun.
         found = []
         confirm = pace.FLOOR_S if self.facts.only_stacks_show_progress else _CONFIRM_S
         for each in self.standstills:

@@ -19,7 +19,7 @@ from dbgext.analysis.hangs.facts import Facts, Strength
 from dbgext.analysis.hangs.operations import Operation
 from dbgext.protocol.places import own_frame
 from dbgext.tables.calls import elements
-from dbgext.tables.look import POSITION, Look
+from dbgext.tables.look import Look
 from dbgext.tables.rows import CreationRow, EntryRow, rows
 
 _MOST_TRACED = 8  # Groups and links whose histories are compared.
@@ -128,11 +128,14 @@ def _splits(facts: Facts, operations: list[Operation]) -> Iterator[Disagreement]
     exchanges = [op for op in _collectives(operations) if op.entry.op == "all_to_all" and op.strength > Strength.LOOSE]
     if not exchanges:
         return
-    by_position = look.collectives[look.collectives["op"] == "all_to_all"].groupby(POSITION)
+    table = look.collectives[look.collectives["op"] == "all_to_all"]
+    is_own = table["rank"].isin(look.ranks["like"])  # Not copied from others.
+    by_position: dict[tuple[str, int], list[EntryRow]] = {}
+    for entry in rows(table[is_own & table["seq"].isin({each.entry.seq for each in exchanges})], EntryRow):
+        by_position.setdefault((entry.group, entry.seq), []).append(entry)
     for operation in exchanges:
         members = look.members_of(operation.entry.group)
-        entries = rows(by_position.get_group((operation.entry.group, operation.entry.seq)), EntryRow)
-        entries = [entry for entry in entries if look.rank[entry.rank].like == entry.rank]  # Not copied from others.
+        entries = by_position.get((operation.entry.group, operation.entry.seq), [])
         if misfits := _misfits(entries, members):
             yield Disagreement("splits", [operation], _common_to(misfits), entries=entries, misfits=misfits)
         elif len(entries) == len(members) and _is_unbalanced(entries):

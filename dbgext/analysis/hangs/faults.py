@@ -175,7 +175,10 @@ def _absences(graph: WaitGraph, ranks: set[int], undecided: set[int], explained:
     """A fault for each root that is seen to wait for no peer. The others are suspects, unless nothing else is left."""
     doubt = {rank: doubts.about(graph, rank) for rank in sorted(ranks)}
     seen = [rank for rank, each in doubt.items() if each == Doubt.NONE]
-    yield from (_absence(graph, {rank}) for rank in seen)
+    training = set(filter(graph.facts.is_training, seen))
+    yield from (_absence(graph, {rank}) for rank in seen if rank not in training)
+    if training:
+        yield _absence(graph, training)
     unseen = ranks.difference(seen)
     eligible = {rank for rank in unseen if doubt[rank] == Doubt.UNSEEN}
     for unit in doubts.sole_explanations(graph, unseen, eligible, explained | actors_of(seen)):

@@ -64,6 +64,13 @@ def _open_batches(part: Columns, recorded: Recorded, calls: list[Call]) -> Bools
         return keep
     for run in _runs(part, recorded, calls, closes):
         *inner, last = run
+        if (
+            not inner
+            and part.done[last]
+            and not closes[recorded["call"][last]]
+            and calls[recorded["call"][last]].op not in _ONLY_IN_BATCHES
+        ):
+            continue  # As most are. There is nothing to settle.
         of_run = [calls[recorded["call"][index]] for index in run]
         if not closes[recorded["call"][last]]:
             _settle_unclosed(part, recorded, run, of_run[0], any(closes), keep)

@@ -9,9 +9,10 @@ import pandas as pd
 from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.ranksets import format_ranks
 from dbgext.tables.arrays import Ints
+from dbgext.tables.calls import UNKNOWN_PARTS
 from dbgext.tables.crowd import Crowd
 from dbgext.tables.folding.partition import Partition, partition
-from dbgext.tables.folding.traits import Traits
+from dbgext.tables.folding.traits import Traits, bear_on_a_verdict
 from dbgext.tables.groups import DEVICE_BACKENDS
 from dbgext.tables.likeness import joined, with_copies
 from dbgext.tables.look import Look
@@ -19,6 +20,8 @@ from dbgext.tables.rows import GroupRow
 from dbgext.tables.seating import NO_GROUP
 
 _MOST_DISPUTED = 4
+_SIZES = ("size", "dtype", "root")
+_COMPARED = ["rank", "group", "seq", "op", *_SIZES, "peer", "done", "on_device", "is_transfer"]
 
 
 def unfolded(traits: Traits) -> Look:
@@ -169,22 +172,29 @@ class _Copier:
         return copies.assign(peer=copies["other_peer"].where(copies["peer"] >= 0).fillna(-1))
 
     def _entries(self) -> pd.DataFrame:
-        entries, is_telling, links = self._look.entries, self._traits.is_telling, self._links
+        entries, links = self._look.entries, self._links
+        copies = self._in_own_groups(entries.loc[self._traits.is_telling, _COMPARED].assign(entry=lambda t: t.index))
+        is_unknown = ~copies["shares_sizes"] | copies["is_transfer"]
+        copies = copies.assign(**{name: copies[name].mask(is_unknown, UNKNOWN_PARTS[name]) for name in _SIZES})
+        is_moved = (copies["root"] >= 0) & (copies["group"] != copies["source_group"])
+        moved = copies.loc[is_moved, ["root", "source_group", "group"]].itertuples(index=False)
+        copies.loc[is_moved, "root"] = np.array([self._root_in(*each) for each in moved], int)
+        # Most of what tells in some group of a role tells nothing in the copy's own.
+        both = pd.concat([entries[_COMPARED], copies[_COMPARED]], ignore_index=True)
+        copies = copies[bear_on_a_verdict(both, both["group"]).to_numpy()[len(entries) :]]
         # Where only the detailed ranks have an entry, each votes for all that it describes in that group.
         beside = links[links["group"] == links["other_group"]]
         alike = beside.assign(alike=self._sizes[beside["other"].to_numpy()]).groupby(["rank", "group"])["alike"].sum()
         votes = entries[["rank", "group"]].join(alike, on=["rank", "group"])["alike"].fillna(0).astype(int)
-        copies = self._with_own_peers(self._in_own_groups(entries[is_telling]))
-        copies["votes"] = self._sizes[copies["rank"].to_numpy()]
+        is_copied = entries.index.isin(copies.loc[copies["group"] == copies["source_group"], "entry"])
+        return joined(entries.assign(votes=votes.mask(is_copied, 0) + 1), self._in_full(copies))
+
+    def _in_full(self, copies: pd.DataFrame) -> pd.DataFrame:
+        copies = self._with_own_peers(copies.join(self._look.entries.drop(columns=_COMPARED), on="entry"))
         is_unknown = ~copies["shares_sizes"] | copies["is_transfer"]
         nothing: pd.Series = pd.Series([[]] * len(copies), index=copies.index, dtype=object)
-        unknowns = {"size": -1, "root": -1, "dtype": "", "input_sizes": nothing, "output_sizes": nothing}
-        for name, unknown in unknowns.items():
-            copies[name] = copies[name].mask(is_unknown, unknown)
-        is_moved = (copies["root"] >= 0) & (copies["group"] != copies["source_group"])
-        moved = copies.loc[is_moved, ["root", "source_group", "group"]].itertuples(index=False)
-        copies.loc[is_moved, "root"] = np.array([self._root_in(*each) for each in moved], int)
-        return joined(entries.assign(votes=votes.mask(is_telling, 0) + 1), copies)
+        shapes = {name: copies[name].mask(is_unknown, nothing) for name in ("input_sizes", "output_sizes")}
+        return copies.assign(votes=self._sizes[copies["rank"].to_numpy()], **shapes)
 
     def _root_in(self, root: int, source_group: str, group: str) -> int:
         """The member that has the root's place."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dbgext.tables.arrays import Bools, Hashes, Ints, mix
 from dbgext.tables.folding import wait_chains
@@ -36,26 +37,35 @@ def partition(traits: Traits) -> Partition:
 class _Painter:
     def __init__(self, traits: Traits) -> None:
         self._traits, self._seating, self._size = traits, traits.seating, len(traits.sources)
+        entries = traits.look.entries
+        self._is_free = ~traits.look.ranks["rank"].isin(entries.loc[~entries["done"], "rank"]).to_numpy()  # By source.
         self._is_apart = traits.has_answered | self._may_be_roots()
         self._edges: list[Edges] = []
         self._state_numbers: dict[object, int] = {}
         self._unstated: list[tuple[Ints, Ints]] = []  # Ranks and groups.
 
     def partition(self) -> Partition:
-        own = self._own_colours()
-        colours = np.concatenate([own, np.zeros(self._seating.count, np.uint64)])
-        for block in self._seating.blocks():
-            self._paint_groups(block, colours)
-        families = _lowest_alike(colours[self._size :])
-        self._paint_peers(own, colours)
-        stand_ins = _lowest_alike(wait_chains.refined(colours, self._edges)[: self._size])
+        colours, group_colours = self._own_colours(), np.zeros(self._seating.count, np.uint64)
+        nodes = np.concatenate([self._chain_colours(colours), group_colours])
+        states = [self._read_block(block, nodes) for block in self._seating.blocks()]
+        for distance, ranks in self._traits.awaited_distances.items():
+            self._edges.append(Edges(ranks, ranks + distance, np.full(len(ranks), distance)))
+        chains = wait_chains.refined(nodes, self._edges)
+        colours = mix(colours, chains[: self._size]) + self._peer_colours(colours)
+        for (groups, members), own in zip(self._seating.blocks(), states, strict=True):
+            # A group with a rank that is kept apart is a family of its own. So each speaker has its real groups.
+            is_single = self._is_apart[members].any(axis=1)
+            group_colours[groups] = mix(chains[self._size + groups], np.where(is_single, groups, -members.shape[1]))
+            np.add.at(colours, members.ravel(), mix(group_colours[groups, None], own).ravel())
+        stand_ins, families = _lowest_alike(colours), _lowest_alike(group_colours)
         return Partition(stand_ins, families, self._members(stand_ins, families))
 
     def _may_be_roots(self) -> Bools:
         """The rarest of those with nothing pending. A verdict by elimination has to count them one by one."""
         traits, look = self._traits, self._traits.look
-        is_free = ~look.ranks["rank"].isin(look.entries.loc[~look.entries["done"], "rank"]).to_numpy()
-        sizes = pd.Series(traits.source_sizes, look.ranks["rank"])[is_free & (traits.source_sizes > 1)].sort_values()
+        sizes = pd.Series(traits.source_sizes, look.ranks["rank"])[
+            self._is_free & (traits.source_sizes > 1)
+        ].sort_values()
         found = np.zeros(self._size, bool)
         found[traits.described_by(sizes.index[sizes.cumsum() <= _MOST_KEPT_APART].to_numpy())] = True
         return found
@@ -75,20 +85,26 @@ class _Painter:
             colours[needed] = mix(colours[needed], number)
         return colours
 
-    def _paint_groups(self, block: Block, colours: Hashes) -> None:
-        """Gives each group the colour of its family, and adds that to its members'."""
+    def _chain_colours(self, own: Hashes) -> Hashes:
+        """To those behind it, a rank that waits is only one of its kind. Else each speaker would set its own apart."""
+        traits, numbers = self._traits, np.zeros(self._size, np.uint64)
+        waiting = [rank for rank in traits.look.ranks["rank"][~self._is_free].tolist() if rank in traits.stated]
+        numbers[waiting] = pd.factorize(np.array([traits.stated[rank] for rank in waiting], object))[0] + 1
+        kinds = numbers[traits.sources]
+        return np.where(kinds > 0, kinds, own)
+
+    def _read_block(self, block: Block, nodes: Hashes) -> NDArray[np.int32]:
+        """Notes the colours and edges of its groups in the graph of waits, and returns their members' states."""
         groups, members = block
         seats = self._seats(block)
-        is_single = self._is_apart[members].any(axis=1)
-        painted = mix(_signatures(seats), np.where(is_single, groups, -members.shape[1]))
-        colours[self._size + groups] = painted
-        np.add.at(colours, members.ravel(), mix(painted[:, None], seats.states).ravel())
+        nodes[self._size + groups] = _signatures(seats)
         rows, columns = np.nonzero(seats.states < 0)
         self._unstated.append((members[rows, columns], groups[rows]))
         rows, columns = np.nonzero(seats.stands_at < seats.stands_at.max(axis=1, keepdims=True))
         self._edges.append(Edges(self._size + groups[rows], members[rows, columns], np.zeros(len(rows), int)))
         rows, columns = np.nonzero(seats.stands_at)
         self._edges.append(Edges(members[rows, columns], self._size + groups[rows], seats.states[rows, columns]))
+        return seats.states.astype(np.int32)
 
     def _seats(self, block: Block) -> _Seats:
         traits, sources = self._traits, self._traits.sources[block.members]
@@ -109,12 +125,12 @@ class _Painter:
                 np.copyto(column, values.astype(column.dtype)[rows], where=is_here)
         return seats
 
-    def _paint_peers(self, own: Hashes, colours: Hashes) -> None:
+    def _peer_colours(self, own: Hashes) -> Hashes:
+        colours = np.zeros_like(own)
         for distance, ranks in self._traits.distances.items():
             colours[ranks] += mix(own[ranks + distance], 2 * distance)
             colours[ranks + distance] += mix(own[ranks], 2 * distance + 1)
-        for distance, ranks in self._traits.awaited_distances.items():
-            self._edges.append(Edges(ranks, ranks + distance, np.full(len(ranks), distance)))
+        return colours
 
     def _members(self, stand_ins: Ints, families: Ints) -> dict[int, tuple[int, ...]]:
         shown = np.flatnonzero(stand_ins == np.arange(self._size))

@@ -50,6 +50,32 @@ def seats_in(replies: Replies[LookReply], groups: Groups) -> tuple[list[OwnGroup
     return own_groups, seats
 
 
+def bear_on_a_verdict(entries: pd.DataFrame, roles: pd.Series) -> pd.Series:
+    """Each rank's last, its pending transfers, and the collectives at which ranks of a role wait or first disagree."""
+    role, distinct = pd.factorize(roles)
+    table = entries[["rank", "seq", "size", "root", "peer", "done", "on_device"]].assign(
+        **{name: pd.factorize(entries[name])[0] for name in ("group", "op", "dtype")},
+        role=role,
+        position=role + entries["seq"] * len(distinct),
+        is_named=entries["op"] != "?",
+    )
+    collectives = table[~entries["is_transfer"]]
+    pending = collectives[~collectives["done"]]
+    firsts = pending.drop_duplicates(["rank", "group"])
+    lasts = pending[~pending["on_device"]].drop_duplicates(["rank", "group"], keep="last")
+    variants = collectives[collectives["is_named"]].drop_duplicates(["group", "seq", "op", "size", "dtype", "root"])
+    disputed = variants[variants.duplicated(["group", "seq"])].drop_duplicates("position").sort_values("seq")
+    positions = np.concatenate(
+        [each["position"] for each in (firsts, lasts, disputed.groupby("role").head(_MOST_DISPUTED))]
+    )
+    is_last = ~entries["rank"].duplicated(keep="last")
+    transfers = table[entries["is_transfer"] & ~entries["done"]]
+    is_queued = transfers["on_device"] & transfers.duplicated(["rank", "group", "op", "peer"])
+    is_foremost = table.index.isin(transfers.index[~is_queued])
+    telling: pd.Series = table["position"].isin(positions).where(~entries["is_transfer"], is_foremost) | is_last
+    return telling
+
+
 @dataclass(eq=False)
 class Traits:
     look: Look  # With rows for the sources alone, and groups with their real members.
@@ -58,26 +84,14 @@ class Traits:
     seating: Seating
     sources: Ints  # For each rank, the one whose row describes it.
     has_answered: Bools
+    stated: dict[int, str]  # The kind that each source has stated with its detail.
 
     @cached_property
     def is_telling(self) -> pd.Series:
-        """The few entries that can bear on a verdict: where some rank waits, and where ranks first disagree."""
+        """The entries that could bear on a verdict in any group of the same role."""
         entries = self.look.entries
         roles = {key: f"{group.desc} {len(group.members)}" for key, group in self.look.group.items()}
-        columns = ["rank", "group", "seq", "op", "size", "dtype", "root", "done", "on_device"]
-        position = pd.factorize(entries["group"].map(roles))[0] + entries["seq"] * len(roles)
-        collectives = entries[columns].assign(position=position)[~entries["is_transfer"]]
-        queues = collectives[~collectives["done"]].groupby(["rank", "group"])
-        lasts = queues.tail(1)
-        variants = collectives[collectives["op"] != "?"].drop_duplicates(
-            ["group", "seq", "op", "size", "dtype", "root"]
-        )
-        disputed = variants[variants.duplicated(["group", "seq"])].drop_duplicates("position").sort_values("seq")
-        first_disputed = disputed.groupby(disputed["group"].map(roles)).head(_MOST_DISPUTED)
-        positions = pd.concat([queues.head(1), lasts[~lasts["on_device"]], first_disputed])["position"]
-        is_last = ~entries["rank"].duplicated(keep="last")
-        telling: pd.Series = position.isin(positions).where(~entries["is_transfer"], ~entries["done"]) | is_last
-        return telling
+        return bear_on_a_verdict(entries, entries["group"].map(roles))
 
     @cached_property
     def may_be_stood_in(self) -> pd.Series:
