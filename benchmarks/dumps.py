@@ -42,7 +42,7 @@ def against_torchfrtrace(jobs):
     turns = [(statistics.median(timed(diagnose(folder)) for _ in range(3)), timed(peer)) for _ in range(3)]
     ours, theirs = map(statistics.median, zip(*turns, strict=True))
     figure = f"{ours:.2f} s and {memory:.0f} MB against {theirs:.1f} s and {their_memory:.0f} MB, {theirs / ours:.1f}×"
-    report("diagnose on 256 dumps, against torchfrtrace", figure, "15×", theirs >= 15 * ours)
+    report("diagnose on 256 dumps, against torchfrtrace", figure, "25×", theirs >= 25 * ours)
 
 
 def many(jobs):

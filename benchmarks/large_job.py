@@ -5,6 +5,7 @@ The ranks and their relays share this machine's cores with the client, so the ti
 
 import json
 import os
+import resource
 import statistics
 import sys
 import time
@@ -15,21 +16,39 @@ from plotly.offline import get_plotlyjs
 from benchmarks.timing import conclude, measured, report, scratch_jobs
 from tests.harness import DBGEXT
 from tests.lab import browser_page
+from tests.mesh.layout import of_about
 from tests.simulated_ranks import simulated_job
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "10000 100000").split()]
 DRAWINGS = 15
 TARGETS = {"stacks": (20, 1000), "diagnose": (30, 2000)}
+# The least that any verb does: it finds the job, and hears from every rank. It makes no table.
+BARE_STATUS = """
+from dbgext.protocol.handlers import STATUS
+from dbgext.sources.discovery import open_target
+print(len(open_target("large", 50, None).ask(STATUS({"last": 1}), None, 50).answers))
+"""
 
 
-def answers(culprit, size):
+VERBS = ("stacks", "diagnose", "heatmap", "collectives", "ranks")
+
+
+def answers(layout):
     return {
-        "stacks": f"Rank {culprit} is at data.py:77",
-        "diagnose": f"all other ranks wait for rank {culprit}, which is blocked in queue.get (data.py:77)",
-        "heatmap": f"rank {culprit} ",
-        "collectives": f"missing on rank {culprit}",
-        "ranks": f"Ranks 0-{size - 1}: running",
+        "stacks": f"Rank {layout.absent} is at data.py:77",
+        "diagnose": f"wait for rank {layout.absent}, which is blocked in queue.get (data.py:77)",
+        "heatmap": f"rank {layout.absent} ",
+        "collectives": f"rank {layout.mismatched} issued broadcast",
+        "ranks": "unreachable",
     }
+
+
+def timed(command):
+    """Its seconds, those of its own CPU time, its memory and its output. The simulated ranks are another process's."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    took, memory, text = measured(command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return took, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, memory, text
 
 
 def time_to_draw(page, path):
@@ -58,15 +77,26 @@ def draw(path):
 def main(verbs):
     figures = {}
     for size in SIZES:
-        with scratch_jobs() as jobs, simulated_job("hung", size, size // 3):
+        with scratch_jobs() as jobs, simulated_job("mesh", size, None):
+            layout = of_about(size)
             first = measured([*DBGEXT, "jobs", "--json"])
-            assert json.loads(first[2])["rows"][0]["ranks"] == size
+            assert json.loads(first[2])["rows"][0]["ranks"] == layout.size
             print(f"jobs, {size:,} ranks: {first[0]:.1f} s to index them, then {measured([*DBGEXT, 'jobs'])[0]:.1f} s")
+            bare, own, memory, text = timed([sys.executable, "-c", BARE_STATUS])
+            assert int(text) == layout.size
+            print(
+                f"a bare status request, {size:,} ranks: {bare:.1f} s, {own:.1f} s of the client's CPU, {memory:.0f} MB"
+            )
             for verb in verbs:
                 options = ["--output", jobs.folder / "heatmap.html"] * (verb == "heatmap")
-                took, memory, text = measured([*DBGEXT, verb, "--job", "large", "--timeout", 50, *options])
-                assert answers(size // 3, size)[verb] in text, text
-                figures[verb, size], figure = (took, memory), f"{took:.1f} s, {memory:.0f} MB"
+                took, own, memory, text = timed([*DBGEXT, verb, "--job", "large", "--timeout", 50, *options])
+                assert answers(layout)[verb] in text, text
+                figures[verb, size], figure = (
+                    (took, memory),
+                    f"{took:.1f} s, {own:.1f} s of the client's CPU, {memory:.0f} MB",
+                )
+                if size == 100_000 and verb == "diagnose":
+                    report("diagnose ÷ a bare status request", f"{took / bare:.2f}×", "1.5×", took <= 1.5 * bare)
                 if size == 100_000 and (target := TARGETS.get(verb)):
                     is_met = took <= target[0] and memory <= target[1]
                     report(f"{verb}, {size:,} ranks", figure, f"{target[0]} s, {target[1]} MB", is_met)
@@ -85,5 +115,5 @@ def main(verbs):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(answers(0, 1)))
+    main(sys.argv[1:] or VERBS)
     conclude()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from benchmarks.timing import conclude, median_seconds, report, scratch_jobs
-from tests.harness import TESTS
+from tests.harness import DBGEXT, TESTS, wait_for
 
 JOB = """
 dist.init_process_group("gloo")
@@ -43,11 +43,24 @@ def main():
         peer = median_seconds(lambda: [subprocess.check_output(dump) for dump in dumps], 5)
         pandas = median_seconds(lambda: subprocess.check_call([sys.executable, "-c", "import pandas"]), 5)
         for what, magic, limit, beside in [
-            ("%load_ext dbgext", "load_ext", 1, f"{first['load_ext'] / pandas:.2f}× `python -c 'import pandas'`"),
+            ("%load_ext dbgext", "load_ext", 0.2, f"{first['load_ext'] / pandas:.2f}× `python -c 'import pandas'`"),
             ("first %dist_stacks", "dist_stacks", 0.5, f"{first['dist_stacks'] / peer:.2f}× py-spy on each rank"),
             ("first %dist_diagnose", "dist_diagnose", 3, f"{first['dist_diagnose'] / peer:.1f}× py-spy on each rank"),
         ]:
             report(what, f"{first[magic]:.2f} s, {beside}", f"under {limit} s", first[magic] < limit)
+
+        def from_the_shell(*arguments):
+            return subprocess.check_output([*DBGEXT, *arguments], text=True)
+
+        took, python = (
+            median_seconds(run, 9)
+            for run in (lambda: from_the_shell("--help"), lambda: subprocess.check_call([sys.executable, "-c", ""]))
+        )
+        report("dbgext --help", f"{took:.2f} s, {took / python:.1f}× `python -c ''`", "under 0.2 s", took < 0.2)
+        wait_for(lambda: job.ranks().df["idle_s"].min() >= 10, "the job to have hung for 10 s")
+        assert "wait for rank 5" in from_the_shell("diagnose")
+        took = median_seconds(lambda: from_the_shell("diagnose"), 9)
+        report("dbgext diagnose", f"{took:.2f} s, {took / pandas:.1f}× importing pandas", "under 1 s", took < 1)
 
         with job.console(5) as pdb:
             pdb.wait()

@@ -86,6 +86,8 @@ def in_own_groups(facts, groups, by_shape):
 class HungJob:
     """FSDP over tensor parallelism on NCCL, from gen_fr. One rank stops, and the hosts of the others run ahead."""
 
+    silent = ()
+
     def __init__(self, size, culprit):
         self.size, self.culprit = size, culprit
         self._program = gen_fr.step_program("tp8dp", size)
@@ -131,6 +133,7 @@ class SlowJob:
     """It steps on gloo, in its TP group and then in its DP group. One rank, if any, comes late to each step."""
 
     STEP_S, DELAY_S = 0.2, 0.08
+    silent = ()
 
     def __init__(self, size, culprit):
         self.size, self.culprit, self._began = size, culprit, time.time() - 20

@@ -2,7 +2,7 @@
 
 Each simulated host has an address in 127.0.0.0/8, and each of its eight ranks a port.
 
-    python -m tests.simulated_ranks hung|slow SIZE CULPRIT     # serves the job `large` until its stdin closes
+    python -m tests.simulated_ranks hung|slow|mesh SIZE CULPRIT     # serves the job `large` until its stdin closes
 """
 
 import contextlib
@@ -29,6 +29,8 @@ from dbgext.sidecar.gate import Gate
 from dbgext.sidecar.relay import relay
 from tests import large_jobs
 from tests.harness import ROOT
+from tests.mesh.layout import of_about
+from tests.mesh.model import MeshJob
 
 NAME = "large"
 PER_HOST = 8
@@ -125,6 +127,8 @@ class Cluster:
         head, body = request
         if rank in self._silent:
             return None
+        if rank in self._job.silent:  # At once: a timeout would drown what is measured.
+            return b""
         if head.start[1] != "/handler/relay":
             return self._reply(rank, head, body, functools.partial(large_jobs.answer, self._job, rank))
         if rank in self._dead_relays:
@@ -200,7 +204,8 @@ def simulated_job(kind, size, culprit, silent=(), dead_relays=()):
 
 if __name__ == "__main__":
     size, culprit, silent, dead_relays, *_ = [*map(json.loads, sys.argv[2:]), [], []]
-    model = {"hung": large_jobs.HungJob, "slow": large_jobs.SlowJob}[sys.argv[1]](size, culprit)
+    kinds = {"hung": large_jobs.HungJob, "slow": large_jobs.SlowJob, "mesh": lambda size, _: MeshJob(of_about(size))}
+    model = kinds[sys.argv[1]](size, culprit)
     cluster = Cluster(model, set(silent), set(dead_relays))
     cluster.register()
     run_until_stdin_closes(cluster.serve_ranks, *[cluster.serve_relays] * _RELAY_PROCESSES)

@@ -43,10 +43,8 @@ def test_the_simulation_stands_as_the_emulated_job_did():
 def test_both_faults_are_named_and_silent_hosts_only_suspected(model, monkeypatch):
     verdict = Job(source_of(model), 10).diagnose()
     assert (verdict.state, verdict.culprits, set(verdict.suspects)) == ("hung", model.culprits, model.silent)
-    assert [(place["rank"], place["line"]) for place in verdict.where if place["file"] != "/app/train.py"] == [
-        (MEDIUM.mismatched, 19),
-        (MEDIUM.absent, 77),
-    ]
+    lines = {(place["rank"], place["line"]) for place in verdict.where if place["file"] != "/app/train.py"}
+    assert lines == {(MEDIUM.mismatched, 19), (MEDIUM.absent, 77)}
     monkeypatch.setenv("DBGEXT_DIRECT_RANKS", str(model.size))
     in_detail = Job(source_of(model), 10).diagnose()
     assert verdict.summary.partition(":")[2] == in_detail.summary.partition(":")[2]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import gc
+import importlib
 import io
 import os
 import shlex
@@ -134,26 +135,19 @@ def build_parser(jobs: Jobs) -> argparse.ArgumentParser:
 
 
 @without_collector
-def _load_client(load_jobs: Callable[[], Jobs]) -> Jobs:
+def _load_libraries() -> None:
     try:
-        jobs = load_jobs()
+        for module in ("dbgext.results.verdict", "dbgext.sources.discovery"):
+            importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise DbgextError(
             f"Only `run` and `attach` work without {error.name}. For the other verbs, install dbgext without --no-deps."
         ) from None
     gc.freeze()  # Walking pandas' objects, now and at exit, is a tenth of a short command.
-    return jobs
 
 
 def _client(arguments: list[str], load_jobs: Callable[[], Jobs]) -> int:
-    jobs = _load_client(load_jobs)
-    from dbgext.frontends import commands
-    from dbgext.frontends.demo import Demo
-    from dbgext.results.base import Result
-    from dbgext.results.verdict import Verdict
-    from dbgext.views import terminal
-
-    parser = build_parser(jobs)
+    parser = build_parser(jobs := load_jobs())
     if "_ARGCOMPLETE" in os.environ:
         import argcomplete
 
@@ -164,6 +158,17 @@ def _client(arguments: list[str], load_jobs: Callable[[], Jobs]) -> int:
     if given.verb is None:
         parser.print_help()
         return 0
+    _load_libraries()
+    return _run_verb(given, jobs)
+
+
+def _run_verb(given: argparse.Namespace, jobs: Jobs) -> int:
+    from dbgext.frontends import commands
+    from dbgext.frontends.demo import Demo
+    from dbgext.results.base import Result
+    from dbgext.results.verdict import Verdict
+    from dbgext.views import terminal
+
     if given.verb == "demo" and given.stop:
         raise DbgextError("A demo in a terminal ends with its command: press Ctrl-C there.")
     if given.verb == "demo":

@@ -2,7 +2,6 @@
 
 import argparse
 import inspect
-import typing
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,7 +12,6 @@ from dbgext.frontends.verbs import Jobs, Verbs
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.registry import Registry
 from dbgext.protocol.secret import state_folder
-from dbgext.sources.discovery import NoLiveJobError
 
 Command = Callable[..., object]
 
@@ -35,13 +33,8 @@ def summary(function: Command) -> str:
 
 
 def options_of(function: Command) -> dict[str, Option]:
-    hints = typing.get_type_hints(function, include_extras=True)
-    # Before 3.11, a default of None wraps the annotation in Optional.
-    unwrapped = {
-        name: typing.get_args(hint)[0] if typing.get_origin(hint) is typing.Union else hint
-        for name, hint in hints.items()
-    }
-    return {name: hint.__metadata__[0] for name, hint in unwrapped.items() if hasattr(hint, "__metadata__")}
+    hints = {name: parameter.annotation for name, parameter in inspect.signature(function).parameters.items()}
+    return {name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")}
 
 
 def add_options(parser: argparse.ArgumentParser, function: Command, with_json: bool) -> None:
@@ -72,6 +65,8 @@ def add_options(parser: argparse.ArgumentParser, function: Command, with_json: b
 
 
 def call(function: Command, arguments: argparse.Namespace, jobs: Jobs, connected: Verbs | None = None) -> object:
+    from dbgext.sources.discovery import NoLiveJobError
+
     values = {name: getattr(arguments, name) for name in options_of(function)}
     if function not in VERBS.values():
         return function(**values)

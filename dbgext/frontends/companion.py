@@ -26,7 +26,7 @@ from dbgext.protocol.text import one_line
 from dbgext.sources.discovery import open_target
 
 if TYPE_CHECKING:
-    from dbgext.gathering.watcher import Watched
+    from dbgext.gathering.watched import Watched
 
 _PING_TIMEOUT_S = 2.0
 _PINGED = 32

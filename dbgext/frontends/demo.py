@@ -6,11 +6,9 @@ from collections.abc import Callable
 from typing import Annotated, Generic, TypeVar
 
 from dbgext.frontends.options import Option
-from dbgext.frontends.terminal_console import run_script
 from dbgext.frontends.verbs import Verbs
 from dbgext.launching import demo
 from dbgext.protocol.errors import DbgextError
-from dbgext.results.values import Transcript
 
 Connected = TypeVar("Connected", bound=Verbs)
 _SCENARIO = Option("the fault to show", choices=tuple(demo.SCENARIOS), is_positional=True)
@@ -57,6 +55,9 @@ class Demo(Generic[Connected]):
 
 
 def _show_divergence(job: Verbs) -> None:
+    from dbgext.frontends.terminal_console import run_script
+    from dbgext.results.values import Transcript
+
     print("\n$ dbgext pdb --ranks all")
     with job.console("all") as console:
         print(Transcript(console.ranks, run_script(console, ["diverge", "diverge"])), flush=True)

@@ -18,7 +18,6 @@ from dbgext.frontends.verbs import Jobs, Verbs
 from dbgext.launching.demo import NAME_PREFIX
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import printable
-from dbgext.results.base import Result
 
 _LIVE_VIEWS = ("watch", "dashboard")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
@@ -65,6 +64,8 @@ class Magics:
         return no_var_expand(magic) if name in ("eval", "compare", "pdb") else magic, parser
 
     def _call(self, name: str, function: commands.Command, arguments: argparse.Namespace) -> object:
+        from dbgext.results.base import Result
+
         result = commands.call(function, arguments, self._jobs, self._connected)
         if self._connected and self._hides_its_notice(name, arguments) and (notice := self._connected.notice_of_end()):
             print(printable(notice), file=sys.stderr)

@@ -7,7 +7,6 @@ from typing import TypeVar, cast
 from dbgext.frontends.verbs import Verbs
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
-from dbgext.results.base import Result
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
@@ -19,6 +18,8 @@ def verb(method: Method) -> Method:
 
     @functools.wraps(method)
     def with_notice(job: Verbs, /, *arguments: object, **options: object) -> object:
+        from dbgext.results.base import Result
+
         try:
             result = method(job, *arguments, **options)
         except DbgextError as error:

@@ -1,14 +1,18 @@
 """What the frontends need of a Job, and of its class."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from __future__ import annotations
 
-from dbgext.gathering.console import Console
-from dbgext.gathering.watcher import Watched
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from dbgext.gathering.watched import Watched
 from dbgext.protocol.ranksets import Ranks
-from dbgext.results.base import Result, Table
-from dbgext.results.verdict import Verdict
-from dbgext.sources.discovery import Target
+
+if TYPE_CHECKING:
+    from dbgext.gathering.console import Console
+    from dbgext.results.base import Result, Table
+    from dbgext.results.verdict import Verdict
+    from dbgext.sources.discovery import Target
 
 
 class Verbs(Watched, Protocol):

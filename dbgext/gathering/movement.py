@@ -4,12 +4,12 @@ from dbgext.analysis.hangs.assessment import Assessment, Question
 from dbgext.gathering.asking import Asker
 from dbgext.protocol.handlers import COLLECTIVES, STACKS, STATUS
 from dbgext.protocol.messages.looks import LookReply
+from dbgext.protocol.recorder import CLOCK_TICK_S
 from dbgext.tables.look import Look
 from dbgext.tables.stacks import StackPool
 
 _POLL_S = 0.05
 _STREAM_POLL_S = 0.15  # That takes a dump of the rank's recorder.
-_CLOCK_TICK_S = 1e-6
 _MOST_WATCHED = 16
 
 
@@ -44,7 +44,7 @@ def _has_completed(look: Look, question: Question, now: LookReply) -> bool:
     entries = (
         pair for each in communication["recorders"] for pair in zip(each["created_ns"], each["done"], strict=True)
     )
-    return all(done or abs(created / 1e9 - question.queued) > _CLOCK_TICK_S for created, done in entries)
+    return all(done or abs(created / 1e9 - question.queued) > CLOCK_TICK_S for created, done in entries)
 
 
 def _is_elsewhere(look: Look, question: Question, now: LookReply) -> bool:

@@ -11,10 +11,10 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from typing import Protocol
 
-from dbgext.gathering.monitor import Monitor, Stall
+from dbgext.gathering.monitor import Stall
 from dbgext.gathering.plan import Plan
+from dbgext.gathering.watched import Watched
 from dbgext.protocol.failures import failure_of
 from dbgext.protocol.registry import Registry, safe_name
 from dbgext.protocol.secret import state_folder
@@ -29,15 +29,6 @@ _ROUTINE_S = 60.0
 _GIVE_UP_S = {"ended": 5.0, "lost": 300.0}  # A launcher may restart the job, and a network may come back.
 _COMMAND_GRACE_S = 60.0
 _AFTER_FAULT_S = 4.0
-
-
-class Watched(Protocol):
-    """What a watcher needs of a Job."""
-
-    @property
-    def name(self) -> str: ...
-    def monitor(self, timeout: float | None, patience: float, routine: float) -> Monitor: ...
-    def save(self, file: str, *, timeout: float | None) -> object: ...
 
 
 class Watcher:

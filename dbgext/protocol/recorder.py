@@ -9,6 +9,7 @@ from dbgext.protocol.messages.communication import GroupConfig, Recorded, Record
 from dbgext.protocol.messages.stacks import StackFrame
 from dbgext.protocol.text import encodable
 
+CLOCK_TICK_S = 1e-6  # The recorder's times and the agent's may differ by this much in rounding.
 _LARGEST = 2**62
 _MOST_DIMENSIONS = 64
 _CLOSERS = (":coalesced", ":ALLGATHER_coalesced", ":REDUCE_SCATTER_coalesced")

@@ -9,6 +9,7 @@ import pandas as pd
 from dbgext.protocol.messages.communication import Communication, Recorded, RecordedCall
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.places import Stack
+from dbgext.protocol.recorder import CLOCK_TICK_S
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.tables import backends, transfers
 from dbgext.tables.arrays import Bools, Floats, Ints
@@ -17,8 +18,6 @@ from dbgext.tables.calls import elements, in_common_words
 from dbgext.tables.columns import Call, Columns, Issued
 from dbgext.tables.groups import Group, Groups, backend_of
 from dbgext.tables.stacks import StackPool
-
-_CLOCK_TICK_S = 1e-6
 
 
 class EntryTable:
@@ -105,7 +104,7 @@ class EntryTable:
         names = {group.key: name for (name, _), group in self._groups.of(answer).items()}
         ends = [splits["began"] for splits in noted[1:]] + [math.inf]
         for splits, end in zip(noted, ends, strict=True):
-            at = bisect.bisect_left(exchanges, (splits["began"] - _CLOCK_TICK_S,))
+            at = bisect.bisect_left(exchanges, (splits["began"] - CLOCK_TICK_S,))
             for created, number, index in exchanges[at : at + 1]:
                 call = self._calls[parts[number].call[index]]
                 fits = (sum(splits["sends"]), sum(splits["receives"])) == (
@@ -136,7 +135,7 @@ class EntryTable:
             if not (group := keys.get(name)):
                 continue
             entries = by_group.get(group.key.removesuffix("/gloo"), [])
-            at = bisect.bisect_left(entries, (start - _CLOCK_TICK_S,))
+            at = bisect.bisect_left(entries, (start - CLOCK_TICK_S,))
             if op == "monitored_barrier":
                 # It takes two numbers and leaves no entry.
                 known = [(entries[at - 1][0], entries[at - 1][3] + 1)] if at else [(0.0, 1)] * is_whole
@@ -145,7 +144,7 @@ class EntryTable:
                     following[name] = start, seq + 2
                     barrier = self.add_call(Call(group.key, group.backend, op))
                     barriers.append(Issued(answer.rank, barrier, seq, created=start, done=bool(end)))
-            elif at < len(entries) and entries[at][0] <= (end or math.inf) + _CLOCK_TICK_S and root is not None:
+            elif at < len(entries) and entries[at][0] <= (end or math.inf) + CLOCK_TICK_S and root is not None:
                 part, index = parts[entries[at][1]], entries[at][2]
                 if self._calls[part.call[index]].op == op and 0 <= root < len(group.members):
                     part.root[index] = group.members[root]

@@ -8,6 +8,7 @@ import numpy as np
 
 from dbgext.protocol.messages.communication import Communication, Recorded, Transfer
 from dbgext.protocol.places import Frame
+from dbgext.protocol.recorder import CLOCK_TICK_S
 from dbgext.protocol.text import encodable
 from dbgext.tables.arrays import Bools
 from dbgext.tables.backends import HOST_BACKEND
@@ -17,7 +18,6 @@ from dbgext.tables.groups import Group
 
 OwnGroups = dict[tuple[str, str], Group]
 Link = tuple[str, str, int]  # The group's key, the op and the peer.
-_CLOCK_TICK_S = 1e-6
 
 
 def on_host(
@@ -120,7 +120,7 @@ def number(
                 recorded.setdefault(_link(calls[call]), []).append((part, index))
     for last, count, began in latest:
         own = recorded.get(_link(last), [])
-        if not any(part.created[index] >= began - _CLOCK_TICK_S for part, index in own[-1:]):
+        if not any(part.created[index] >= began - CLOCK_TICK_S for part, index in own[-1:]):
             yield last, Issued(rank, seq=count, created=began, done=True, is_sure=False)
             count -= 1
         # More entries than calls: compiled code has made some, and the numbers are unknown.

@@ -9,7 +9,7 @@ EMULATED = Path(__file__).with_name("emulated.json")
 
 def outcome(job):
     verdict, entries = job.diagnose(), job.collectives().df
-    pending = entries[~entries["done"]].sort_values("created").astype({"seq": object, "peer": object}).fillna("-")
+    pending = entries[~entries["done"]].sort_values("created")
     stands = {
         str(rank): f"{len(own)} pending, from {own['op'].iloc[0]} #{own['seq'].iloc[0]} "
         f"in {own['desc'].iloc[0]} with {own['peer'].iloc[0]}"

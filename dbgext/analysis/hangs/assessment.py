@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dbgext.analysis.hangs import doubts, pace
-from dbgext.analysis.hangs.facts import Facts
+from dbgext.analysis.hangs.facts import Facts, Strength
 from dbgext.analysis.hangs.faults import Fault, find_faults
 from dbgext.analysis.hangs.graph import WaitGraph
 from dbgext.analysis.hangs.pace import Allowance, Standstill
@@ -18,6 +18,7 @@ from dbgext.tables.rows import CreationRow, EntryRow
 
 NETWORK_MAY_EXPLAIN = (None, "startup", "transport", "device", "unreachable")
 _CONFIRM_S = 0.2
+_LONG_S = 6.0
 _MOST_SEARCHED = 8
 _MOST_COMPARED = 64
 
@@ -31,7 +32,7 @@ class Question(NamedTuple):
 
 
 class Assessment:
-    """A fault that only time convicts must be seen in an earlier look as well."""
+    """A fault that only time convicts must be seen in an earlier look as well, unless it has long stood."""
 
     def __init__(self, look: Look, earlier: "Assessment | None" = None, devices: Devices | None = None) -> None:
         self.look = look
@@ -97,7 +98,16 @@ class Assessment:
 
     def is_settled(self, standstill: Standstill) -> bool:
         is_sure = standstill.fault.is_proven or not self.look.is_live or self.look.is_confirmed
+        is_sure = is_sure or self._has_outlasted_the_look(standstill)
         return standstill.is_ripe and (is_sure or not self._stood_before.isdisjoint(self._keys(standstill)))
+
+    def _has_outlasted_the_look(self, standstill: Standstill) -> bool:
+        """By the ranks' own records it is far older than the time between their answers, so a second would agree."""
+        first = standstill.fault.operations[0]
+        is_on_record = first.kind in ("collective", "transfer") and (
+            first.is_on_device or first.strength == Strength.CERTAIN
+        )
+        return is_on_record and _LONG_S + 4 * self.look.span <= standstill.stood < math.inf
 
     @property
     def settled(self) -> list[Standstill]:

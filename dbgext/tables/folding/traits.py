@@ -71,7 +71,7 @@ def bear_on_a_verdict(entries: pd.DataFrame, roles: pd.Series) -> pd.Series:
     is_last = ~entries["rank"].duplicated(keep="last")
     transfers = table[entries["is_transfer"] & ~entries["done"]]
     is_queued = transfers["on_device"] & transfers.duplicated(["rank", "group", "op", "peer"])
-    is_foremost = table.index.isin(transfers.index[~is_queued])
+    is_foremost = pd.Series(table.index.isin(transfers.index[~is_queued]), table.index)
     telling: pd.Series = table["position"].isin(positions).where(~entries["is_transfer"], is_foremost) | is_last
     return telling
 
