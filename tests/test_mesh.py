@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dbgext
+from dbgext.arrays.packed import as_sorted, pack, unpack
+from dbgext.arrays.seating import Seating
 from dbgext.gathering import diagnosis
 from dbgext.gathering.asking import Asker
 from dbgext.job import Job
 from dbgext.protocol.ranksets import format_ranks, pack_members, unpack_members
 from dbgext.protocol.seats import seats_of
-from dbgext.tables.packed import as_sorted, pack, unpack
-from dbgext.tables.seating import Seating
 from tests.mesh.layout import SMALLEST, Layout
 from tests.mesh.model import MeshJob
 from tests.mesh.outcome import EMULATED, outcome

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 
 from dbgext.analysis.numerics.drift import MOST_SPEAKERS, Parting, find_partings
+from dbgext.arrays.packed import unpack
 from dbgext.gathering.asking import Asker
 from dbgext.protocol import handlers
 from dbgext.protocol.errors import DbgextError
@@ -14,7 +15,6 @@ from dbgext.protocol.relaying import most_direct
 from dbgext.protocol.replies import Replies
 from dbgext.sources.census import in_order, ranks_that_state
 from dbgext.tables.history import Histories, read_histories
-from dbgext.tables.packed import unpack
 
 _TREND_ROWS = 256
 _MOST_ROWS = 300_000  # Of all ranks together.

@@ -5,13 +5,13 @@ from functools import cached_property
 import pandas as pd
 
 from dbgext.analysis.differences import stack_tree
+from dbgext.arrays.packed import unpack
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.replies import Replies
 from dbgext.results.base import Result
 from dbgext.tables import ranks, stacks
 from dbgext.tables.likeness import alike_pairs, with_copies
-from dbgext.tables.packed import unpack
 from dbgext.views import stacks as view
 from dbgext.views.terminal import Block
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from dbgext.arrays import Bools, Ints, mix
+from dbgext.arrays.packed import pack, unpack, unpack_each
+from dbgext.arrays.seating import NO_GROUP, Seating
 from dbgext.protocol import digests
 from dbgext.protocol.messages.peers import Seat
 from dbgext.protocol.ranksets import bounds_of
 from dbgext.protocol.replies import Body, Replies
-from dbgext.tables.arrays import Bools, Ints, mix
-from dbgext.tables.packed import pack, unpack, unpack_each
-from dbgext.tables.seating import NO_GROUP, Seating
 
 NO_KIND = -1
 _MOST_SIDES = 512  # Of those that may differ only because their ranks have got differently far.

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dbgext.arrays import Ints
+from dbgext.arrays.packed import pack
 from dbgext.protocol import digests
 from dbgext.protocol.failures import Code, Failure
 from dbgext.protocol.handlers import DETAIL, DIGEST, LATENESS
@@ -14,8 +16,6 @@ from dbgext.protocol.ranksets import unpack_members
 from dbgext.protocol.replies import Answer, Body, Replies
 from dbgext.sources.base import Ask
 from dbgext.sources.census import Census, ranks_that_state
-from dbgext.tables.arrays import Ints
-from dbgext.tables.packed import pack
 
 NO_DETAIL = Failure(Code.NO_DETAIL, "no rank of its kind gave detail. Try again")
 _PAST_THE_LIMIT = Failure(Code.NO_DETAIL, "its stacks are of a kind past the limit")

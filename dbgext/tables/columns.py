@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dbgext.arrays import Bools, Floats, Ints
 from dbgext.protocol.places import Stack
-from dbgext.tables.arrays import Bools, Floats, Ints
 
 
 class Call(NamedTuple):

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from dbgext.arrays import Ints
+from dbgext.arrays.packed import as_sorted
 from dbgext.protocol.ranksets import SortedRanks
-from dbgext.tables.arrays import Ints
-from dbgext.tables.packed import as_sorted
 
 
 @dataclass(frozen=True, eq=False)

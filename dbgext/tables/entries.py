@@ -6,13 +6,13 @@ import math
 import numpy as np
 import pandas as pd
 
+from dbgext.arrays import Bools, Floats, Ints
 from dbgext.protocol.messages.communication import Communication, Recorded, RecordedCall
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.places import Stack
 from dbgext.protocol.recorder import CLOCK_TICK_S
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.tables import backends, transfers
-from dbgext.tables.arrays import Bools, Floats, Ints
 from dbgext.tables.backends import hook
 from dbgext.tables.calls import elements, in_common_words
 from dbgext.tables.columns import Call, Columns, Issued

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from dbgext.arrays.packed import unpack, unpack_each
 from dbgext.protocol.messages.peers import Kinds
 from dbgext.protocol.replies import Body, Replies
-from dbgext.tables.packed import unpack, unpack_each
 
 
 def spoken_for(replies: Replies[Body], rank: int) -> list[int]:

@@ -4,6 +4,7 @@ import math
 
 import pandas as pd
 
+from dbgext.arrays.seating import Seating
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Replies
@@ -16,7 +17,6 @@ from dbgext.tables.folding.traits import Traits, seats_in
 from dbgext.tables.groups import Groups
 from dbgext.tables.look import Look
 from dbgext.tables.rows import GroupRow, RankRow, rows
-from dbgext.tables.seating import Seating
 
 
 @without_collector

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from dbgext.arrays import Floats, Ints
 from dbgext.protocol.errors import DbgextError
 from dbgext.protocol.text import one_line
-from dbgext.tables.arrays import Floats, Ints
 
 Document = TypeVar("Document")
 

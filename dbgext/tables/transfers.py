@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from dbgext.arrays import Bools
 from dbgext.protocol.messages.communication import Communication, Recorded, Transfer
 from dbgext.protocol.places import Frame
 from dbgext.protocol.recorder import CLOCK_TICK_S
 from dbgext.protocol.text import encodable
-from dbgext.tables.arrays import Bools
 from dbgext.tables.backends import HOST_BACKEND
 from dbgext.tables.calls import elements
 from dbgext.tables.columns import Call, Columns, Issued

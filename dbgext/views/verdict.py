@@ -11,9 +11,9 @@ from rich.text import Text
 from dbgext.analysis.explain.arrows import Arrow
 from dbgext.analysis.explain.findings import sentence
 from dbgext.analysis.explain.judgement import Judgement
+from dbgext.arrays.packed import as_sorted
 from dbgext.protocol.ranksets import name_ranks
 from dbgext.protocol.text import one_line
-from dbgext.tables.packed import as_sorted
 from dbgext.views import terminal
 from dbgext.views.markup import render
 from dbgext.views.terminal import Block

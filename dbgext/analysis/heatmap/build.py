@@ -17,11 +17,11 @@ from dbgext.analysis.heatmap.focus import Focus
 from dbgext.analysis.heatmap.grid import Cell, Filled, Grid, Row
 from dbgext.analysis.speed.arrivals import arrivals
 from dbgext.analysis.verdict import Evidence
+from dbgext.arrays import Ints
+from dbgext.arrays.packed import as_sorted
 from dbgext.protocol.collector import without_collector
 from dbgext.protocol.ranksets import SortedRanks, format_ranks
-from dbgext.tables.arrays import Ints
 from dbgext.tables.look import Look
-from dbgext.tables.packed import as_sorted
 
 _MOST_SEPARATE_RANKS = 32
 _MOST_ROWS = 48

@@ -12,7 +12,7 @@ from dbgext.analysis.heatmap.columns import Collectives, Waits
 from dbgext.analysis.heatmap.families import Family
 from dbgext.analysis.heatmap.focus import Focus, position_of
 from dbgext.analysis.heatmap.grid import NO_SEQ, Cell, Filled, States
-from dbgext.tables.arrays import Bools, Ints
+from dbgext.arrays import Bools, Ints
 from dbgext.tables.calls import PARTIAL_OPS
 from dbgext.tables.rows import EntryRow
 

@@ -15,9 +15,9 @@ from dbgext.analysis.hangs.operations import Operation
 from dbgext.analysis.heatmap.families import Family
 from dbgext.analysis.heatmap.focus import Focus, Position, position_of
 from dbgext.analysis.heatmap.grid import Column
+from dbgext.arrays import Bools
 from dbgext.protocol.messages.communication import SPLIT
 from dbgext.protocol.ranksets import format_ranks
-from dbgext.tables.arrays import Bools
 from dbgext.tables.calls import OTHER_END
 from dbgext.tables.look import POSITION, Look
 

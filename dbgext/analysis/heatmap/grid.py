@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dbgext.arrays import Bools, Floats, Ints
 from dbgext.protocol.places import Stack
-from dbgext.tables.arrays import Bools, Floats, Ints
 
 States: TypeAlias = NDArray[np.int8]  # Of `Cell`.
 Names: TypeAlias = NDArray[np.object_]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from dbgext.tables.arrays import Floats
+from dbgext.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

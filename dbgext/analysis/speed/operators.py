@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dbgext.analysis.speed.breakdown import RankTrace
-from dbgext.tables.arrays import Floats
+from dbgext.arrays import Floats
 
 WAITING = "(waiting in collectives)"
 OUTSIDE = "(outside torch operators)"

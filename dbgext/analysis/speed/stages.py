@@ -13,7 +13,7 @@ import pandas as pd
 
 from dbgext.analysis.speed.steps import cycle
 from dbgext.analysis.speed.waiting import Basis, Waiting
-from dbgext.tables.arrays import Bools, Floats
+from dbgext.arrays import Bools, Floats
 from dbgext.tables.look import Look
 from dbgext.tables.rows import EntryRow, rows
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from dbgext.arrays import Floats
 from dbgext.protocol.places import Stack, is_in_torch
-from dbgext.tables.arrays import Floats
 
 _SHORTEST_STEP_S = 0.02  # Calls in quicker succession are a burst within one, as over a model's gradients.
 _WORK_S = 0.01  # A shorter gap between two calls may be only the first one's own time.

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from dbgext.tables.arrays import Floats
+from dbgext.arrays import Floats
 from dbgext.tables.look import POSITION, Look
 
 # What shows a wait: a host that blocks, a device's own timing, or only a host that issues before its peer.

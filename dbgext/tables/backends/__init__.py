@@ -10,8 +10,8 @@ An adapter corrects the columns of one recorder, and says which entries stay. Wh
 completed, it marks it done but not sure, and `completion.py` settles that from the other ranks' records.
 """
 
+from dbgext.arrays import Bools
 from dbgext.protocol.messages.communication import Recorded
-from dbgext.tables.arrays import Bools
 from dbgext.tables.backends import gloo, hook, nccl
 from dbgext.tables.columns import Call, Columns
 

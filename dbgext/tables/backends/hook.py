@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dbgext.arrays import Bools
 from dbgext.protocol.messages.communication import Recorded, RecordedCall
-from dbgext.tables.arrays import Bools
 from dbgext.tables.columns import Columns
 
 PREFIX = "c10d"

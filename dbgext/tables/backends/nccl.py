@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
+from dbgext.arrays import Bools
 from dbgext.protocol.messages.communication import Recorded
 from dbgext.protocol.recorder import closes_a_batch
-from dbgext.tables.arrays import Bools
 from dbgext.tables.columns import Call, Columns
 
 _NEVER = -1  # In pg_status.

@@ -6,9 +6,10 @@ from functools import cache, cached_property, partial
 import numpy as np
 import pandas as pd
 
+from dbgext.arrays import Ints
+from dbgext.arrays.seating import NO_GROUP
 from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.ranksets import format_ranks
-from dbgext.tables.arrays import Ints
 from dbgext.tables.calls import UNKNOWN_PARTS
 from dbgext.tables.crowd import Crowd
 from dbgext.tables.folding.partition import Partition, partition
@@ -17,7 +18,6 @@ from dbgext.tables.groups import DEVICE_BACKENDS
 from dbgext.tables.likeness import joined, with_copies
 from dbgext.tables.look import Look
 from dbgext.tables.rows import GroupRow
-from dbgext.tables.seating import NO_GROUP
 
 _MOST_DISPUTED = 4
 _SIZES = ("size", "dtype", "root")

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dbgext.tables.arrays import Bools, Hashes, Ints, mix
+from dbgext.arrays import Bools, Hashes, Ints, mix
+from dbgext.arrays.seating import NO_GROUP, Block
 from dbgext.tables.folding import wait_chains
 from dbgext.tables.folding.traits import Traits
 from dbgext.tables.folding.wait_chains import Edges
-from dbgext.tables.seating import NO_GROUP, Block
 
 _MOST_KEPT_APART = 256
 _NEIGHBOURS = 3  # A rank, and its peers on both sides.

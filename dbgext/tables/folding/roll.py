@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from dbgext.arrays import Bools, Ints
+from dbgext.arrays.packed import unpack
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.replies import Answer, Replies
-from dbgext.tables.arrays import Bools, Ints
 from dbgext.tables.likeness import alike_pairs
-from dbgext.tables.packed import unpack
 from dbgext.tables.rows import RankRow
 
 _NOBODY = -1

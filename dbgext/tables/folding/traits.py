@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from dbgext.arrays import Bools, Ints
+from dbgext.arrays.packed import unpack
+from dbgext.arrays.seating import Seating
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.peers import Kinds, Seat
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.seats import SHAPE, seats_of
-from dbgext.tables.arrays import Bools, Ints
 from dbgext.tables.groups import Group, Groups
 from dbgext.tables.look import Look
-from dbgext.tables.packed import unpack
-from dbgext.tables.seating import Seating
 
 _MOST_DISPUTED = 4  # Positions for each kind of group.
 

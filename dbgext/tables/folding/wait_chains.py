@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dbgext.tables.arrays import Bools, Hashes, Ints, mix
+from dbgext.arrays import Bools, Hashes, Ints, mix
 
 
 class Edges(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dbgext.arrays import Ints
 from dbgext.protocol.ranksets import MAX_RANK, SortedRanks
-from dbgext.tables.arrays import Ints
 
 
 def unpack(packed: str) -> Ints:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dbgext.arrays import Ints
+from dbgext.arrays.packed import unpack, unpack_each
 from dbgext.protocol.messages.peers import Seat
 from dbgext.protocol.ranksets import unpack_members
 from dbgext.protocol.seats import SHAPE, Shape
-from dbgext.tables.arrays import Ints
-from dbgext.tables.packed import unpack, unpack_each
 
 NO_GROUP = -1
 
