@@ -14,7 +14,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.timing import conclude, report
 from dbgext.job import Job
 from tests.mesh.layout import of_about
 from tests.mesh.model import MeshJob
@@ -50,6 +49,8 @@ def play(verb, path):
 
 
 def main(sizes):
+    from benchmarks.timing import conclude, report  # It brings pytest, whose memory is not the product's.
+
     for size in sizes:
         job = MeshJob(of_about(size))
         for verb in VERBS:
@@ -73,6 +74,7 @@ def main(sizes):
                 report(what, figure, "{} s, {} MB".format(*target), took <= target[0] and memory <= target[1])
             else:
                 print(f"{what}: {figure}", flush=True)
+    conclude()
 
 
 if __name__ == "__main__":
@@ -80,4 +82,3 @@ if __name__ == "__main__":
         play(*sys.argv[1:])
     else:
         main(map(int, os.environ.get("SIZES", "100000 1000000").split()))
-        conclude()

@@ -5,7 +5,7 @@ With operations as nodes, a collective of n ranks takes n edges, not n squared.
 
 import copy
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
 
 from dbgext.analysis.hangs.disagreements import find_disagreements
@@ -15,7 +15,6 @@ from dbgext.analysis.hangs.waits import Actor, Wait
 from dbgext.tables.look import Look
 
 Node = Actor | Operation
-_PEELED_LAYERS = 16
 LONG_PHASE_S = 60.0  # How long work excuses a wait outside torch.
 
 
@@ -115,8 +114,14 @@ class WaitGraph:
     def cycles(self, nodes: Iterable[Node], at_least: Strength) -> list[set[Node]]:
         """The strongly connected parts among these nodes, counting only waits that are this strong."""
         chosen = set(nodes)
-        for _ in range(_PEELED_LAYERS):  # What nothing points to is on no cycle. Mostly, that leaves nothing.
-            chosen -= {node for node in chosen if chosen.isdisjoint(self.predecessors.get(node, ()))}
+        pointers = Counter(end for start in chosen for end in self.successors.get(start, ()))
+        free = [node for node in chosen if node not in pointers]
+        for node in free:  # What nothing points to is on no cycle. Mostly, that leaves nothing.
+            chosen.remove(node)
+            for end in self.successors.get(node, ()):
+                pointers[end] -= 1
+                if not pointers[end] and end in chosen:
+                    free.append(end)
         if not chosen:
             return []
         import networkx as nx  # It takes a tenth of a second.
