@@ -4,25 +4,44 @@ test_parsers.py runs them on seeded changes of that input, and fuzz.py under ath
 """
 
 import contextlib
+import functools
+import gzip
+import io
 import json
+import os
+import tarfile
 import tempfile
+import zipfile
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
+import dbgext
 from dbgext import DbgextError
+from dbgext.analysis.hangs.assessment import Assessment
+from dbgext.analysis.verdict import Evidence, judge
 from dbgext.gathering.logs import judge_logs
 from dbgext.job import Job
 from dbgext.protocol.addresses import expand_hosts
 from dbgext.protocol.failures import Code, Failure
+from dbgext.protocol.handlers import LOOK
+from dbgext.protocol.messages.peers import Kinds
 from dbgext.protocol.ranksets import format_ranks, parse_ranks
 from dbgext.protocol.replies import Answer, Replies
 from dbgext.protocol.wire import WireError, parse_head
 from dbgext.results.verdict import Verdict
 from dbgext.sources import stack_text
+from dbgext.sources.checking import check_kinds, checked
 from dbgext.sources.dump_files import try_to_read
 from dbgext.sources.dumps import DumpSource
 from dbgext.sources.snapshot_file import SnapshotFile
+from dbgext.tables.reading import read_look
 from tests import log_texts
 from tests.harness import TESTS
+from tests.mesh.layout import Layout
+from tests.mesh.model import MeshJob
+from tests.offline import OfflineSource, replies_of
+from tests.recordings import remains
 from tests.simulation import Call, Run, in_step
 from tests.test_traces import trace
 
@@ -36,6 +55,7 @@ _STEPS = [
 _PROGRAMS = in_step(_GROUPS, _STEPS)
 _PROGRAMS[2].pop()
 DUMPS = Run(_GROUPS, _PROGRAMS).dumps(ahead=1)
+_NOTES, _BOXES = remains.load("ended/timeout_after_absence")
 
 
 def http(data):
@@ -126,6 +146,55 @@ def snapshots(data):
                 snapshot.read(name, object)
 
 
+def zips(data, name="job.zip"):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DbgextError):
+        (path := Path(folder, name)).write_bytes(data)
+        assert str(dbgext.connect(path).diagnose())
+
+
+def tars(data):
+    zips(data, "job.tar")
+
+
+def _archives():
+    """Stored, so that a change of one byte is a change of one field."""
+    as_zip, as_tar, log = io.BytesIO(), io.BytesIO(), (TESTS / "logs/raises.log").read_bytes()[:2000]
+    with zipfile.ZipFile(as_zip, "w") as zipped, tarfile.open(fileobj=as_tar, mode="w") as tarred:
+        for name in ("run/a.log", "run/node1/b.out"):
+            zipped.writestr(zipfile.ZipInfo(name), log)
+            member = tarfile.TarInfo(name)
+            member.size = len(log)
+            tarred.addfile(member, io.BytesIO(log))
+    return {zips: as_zip.getvalue(), tars: as_tar.getvalue()}
+
+
+def black_boxes(data):
+    """One rank's box beside its peers' sound ones."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, DBGEXT_DIR=folder):
+        job = remains.lay_out(_NOTES, _BOXES)
+        Path(folder, "jobs", remains.JOB, _BOXES[0][0]).write_bytes(gzip.compress(data, 1))
+        for verb in (job.diagnose, job.stacks, job.history):
+            with contextlib.suppress(DbgextError):
+                assert str(verb())
+
+
+@functools.cache
+def _surveyed():
+    model = MeshJob(Layout(tp=4, ep=2, blocks=10, pp=4), silent_share=0)
+    return OfflineSource(model.size, functools.partial(replies_of, model)).ask(LOOK({"last": 8}), None, 10)
+
+
+def kinds(data):
+    """What a snapshot of a large job says of the ranks that gave no detail."""
+    replies = _surveyed()
+    try:
+        check_kinds(likeness := checked(json.loads(data), Kinds), replies.world_size, replies.answers)
+    except (ValueError, RecursionError):
+        return
+    assessment = Assessment(read_look(replace(replies, likeness=likeness), is_live=True, may_fold=True))
+    assert str(Verdict(judge(Evidence(assessment, assessment.look)), {}))
+
+
 SAMPLES = {
     http: b"POST /handler/ping HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}",
     rank_sets: b"0-3,7, 12 - 40",
@@ -137,4 +206,7 @@ SAMPLES = {
     stack_reports: (log_texts.PY_SPY + log_texts.DEBUG_SERVER).encode(),
     ras_reports: log_texts.RAS.encode(),
     snapshots: (TESTS / "snapshots/version-1.zip").read_bytes(),
+    **_archives(),
+    black_boxes: json.dumps(_BOXES[0][1]).encode(),
+    kinds: json.dumps(_surveyed().likeness).encode(),
 }

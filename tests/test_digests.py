@@ -205,6 +205,23 @@ def test_a_speaker_that_has_gone_is_replaced():
     assert sorted(asked) == [0, 7, 39]
 
 
+def test_ranks_that_count_their_groups_differently_are_asked_for_their_names():
+    bodies = bodies_with_fault(0, ["absent"])
+    assert any(members.startswith("~") for _, _, members, _ in surveyed(bodies).likeness["groups"])
+    made = {"name": "7", "desc": "", "members": "0:2:1", "timeout": None, "started": 1.0, "finished": 2.0}
+    bodies[5]["communication"]["creations"] = [made]
+    assert all(name.isdecimal() for _, name, _, _ in surveyed(bodies).likeness["groups"])
+
+
+@pytest.mark.parametrize(("stood", "is_settled"), [(3, False), (30, True)])
+def test_only_a_wait_that_has_long_stood_needs_no_second_look(stood, is_settled):
+    bodies = one_group_job(4, absent=[2])
+    for body in bodies.values():
+        body["status"]["time"] = body["communication"]["time"] = NOW - 100 + stood
+    assessment = Assessment(read_look(in_detail(bodies), is_live=True))
+    assert (assessment.has_ripe_fault, bool(assessment.settled)) == (True, is_settled)
+
+
 def with_heartbeat(body, rank, still):
     """Another thread has used a group of its own five times a second, each rank a little differently far."""
     recorded, beats = body["communication"]["recorders"][0], 300 + rank % 3

@@ -131,3 +131,14 @@ def test_commands_run(jobs, shell, monkeypatch):
             done = subprocess.run(["sh", "-c", text], input="", capture_output=True, text=True, timeout=90)
             assert (done.returncode, done.stderr) == (0, ""), command
     assert running.process.poll() is None
+
+
+def test_the_magics_and_the_help_load_no_pandas():
+    program = """
+import sys, IPython
+from dbgext import cli
+IPython.InteractiveShell.instance().run_line_magic("load_ext", "dbgext")
+assert "diagnose" in cli.build_parser().format_help()
+print(sorted({"numpy", "pandas", "rich", "plotly"} & sys.modules.keys()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

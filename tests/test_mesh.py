@@ -15,6 +15,7 @@ from dbgext.gathering.asking import Asker
 from dbgext.job import Job
 from dbgext.protocol.ranksets import format_ranks, pack_members, unpack_members
 from dbgext.protocol.seats import seats_of
+from tests.harness import TESTS
 from tests.mesh.layout import SMALLEST, Layout
 from tests.mesh.model import MeshJob
 from tests.mesh.outcome import EMULATED, outcome
@@ -78,6 +79,11 @@ def test_a_snapshot_with_shapes_gives_the_same_verdict(model, tmp_path):
     saved = dbgext.connect(tmp_path / "mesh.zip")
     assert saved._source.file.manifest.version == 2
     assert (saved.diagnose().culprits, set(saved.diagnose().suspects)) == (model.culprits, model.silent)
+
+
+def test_version_2_stays_readable():
+    """The sample is never made again: it stands for the files that users have."""
+    assert dbgext.connect(TESTS / "snapshots/version-2.zip").diagnose().culprits == [115, 205]
 
 
 @settings(derandomize=True, deadline=None)

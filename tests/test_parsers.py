@@ -70,7 +70,9 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@pytest.mark.parametrize("parser", [parsers.dumps, parsers.traces], ids=lambda parser: parser.__name__)
+@pytest.mark.parametrize(
+    "parser", [parsers.dumps, parsers.traces, parsers.black_boxes, parsers.kinds], ids=lambda parser: parser.__name__
+)
 @THOROUGH
 @given(st.integers(0, 10**9))
 def test_changed_values(parser, seed):
