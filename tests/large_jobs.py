@@ -179,13 +179,13 @@ def answer(job, rank, handler, params):
         return {"problems": {}, "status": job.status(rank)}
     if handler == "history":
         return _history()
+    if handler == "time_spent":
+        return {"places": []}
+    if handler not in (*_PARTS, "lateness"):
+        raise RankError(Code.NO_HANDLER, f"it has no handler {handler!r}")
     body = job.look(rank, params.get("last"))
     if handler == "lateness":
         return {"facts": [], "lateness": digests.lateness(body["communication"], params["references"])}
-    if handler == "time_spent":
-        return {"places": []}
     if handler == "detail" and params["of"] == "look":
         return body | {"own_facts": digests.of_look(rank, body, params.get("by_shape", False))}
-    if handler not in _PARTS:
-        raise RankError(Code.NO_HANDLER, f"it has no handler {handler!r}")
     return {name: body[name] for name in ("problems", "status", *_PARTS[handler])}

@@ -19,6 +19,7 @@ from dbgext.views.markup import render
 from dbgext.views.terminal import Block
 
 _MOST_ARROWS = 12
+_MOST_BOXES = 12
 _MOST_FINDINGS = 6
 _RANGES = 3  # At each end of an arrow.
 
@@ -96,6 +97,8 @@ def _draw(arrows: list[Arrow], culprits: Sequence[int]) -> tuple[list[_Box], lis
         marks[np.asarray(ranks, int)] |= 1 << bit
     blamed = 1 << len(sets) - 1
     kinds = [mark for mark in pd.unique(marks).tolist() if mark & ~blamed]
+    if len(kinds) > _MOST_BOXES:  # The list under it has the arrows that are further from a culprit.
+        return _draw(arrows[:-1], culprits)
 
     def distance(mark: int) -> int:
         waits = [arrow.depth + 1 for number, arrow in enumerate(arrows) if mark >> 2 * number & 1]

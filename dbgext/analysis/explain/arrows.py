@@ -11,6 +11,7 @@ from dbgext.protocol.ranksets import SortedRanks
 from dbgext.tables.look import Look
 
 _MOST_ARROWS = 10
+_MOST_KEPT_APART = 4  # Culprits that share no arrow.
 _Drawn = dict[Operation, tuple[list[int], set[int], int]]  # Waiters, awaited ranks and depth.
 
 
@@ -40,10 +41,11 @@ def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
     look = graph.look
     has_many = _real_count(look, drawn) > min(_MOST_ARROWS, len(drawn))
     merged: dict[object, list[Operation]] = {}
-    for operation, (_, _, depth) in drawn.items():
+    for operation, (_, awaited, depth) in drawn.items():
+        blamed = frozenset(awaited & culprits if len(culprits) <= _MOST_KEPT_APART else ())
         is_many = has_many and operation.kind in ("collective", "transfer")
         key = (depth, operation.entry.op, look.group_name(operation.entry.group)) if is_many else operation
-        merged.setdefault((key, operation in to_suspects), []).append(operation)
+        merged.setdefault((key, blamed, operation in to_suspects), []).append(operation)
     found = []
     for first, *rest in merged.values():
         more = _real_count(look, [first, *rest]) - 1
@@ -58,6 +60,7 @@ def arrows(graph: WaitGraph, culprits: set[int], ends: set[int]) -> list[Arrow]:
 
 def _follow(graph: WaitGraph, frontier: set[int], culprits: set[int], reached: set[int], drawn: _Drawn) -> None:
     """Adds to `drawn` and `reached` all that waits for the frontier. Culprits may wait for each other."""
+    disputed = [each for each in graph.operations if each in graph.disputed and not each.awaited]
     depth = 0
     while frontier:
         newly: set[int] = set()
@@ -68,6 +71,12 @@ def _follow(graph: WaitGraph, frontier: set[int], culprits: set[int], reached: s
             ]
             if waiters and operation not in drawn and operation.awaited:
                 drawn[operation] = waiters, operation.awaited & frontier, depth
+                newly |= set(waiters)
+        for operation in disputed if depth == 0 else ():
+            waiters = [w.rank for w in operation.waits if w.strength > Strength.LOOSE]
+            waiters = [rank for rank in waiters if rank not in reached and rank not in newly]
+            if waiters and operation not in drawn and (blamed := culprits & _partakers(graph, operation)):
+                drawn[operation] = waiters, blamed, depth
                 newly |= set(waiters)
         frontier, depth = newly - reached, depth + 1
         reached |= newly
