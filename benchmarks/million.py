@@ -49,8 +49,6 @@ def play(verb, path):
 
 
 def main(sizes):
-    from benchmarks.timing import conclude, report  # It brings pytest, whose memory is not the product's.
-
     for size in sizes:
         job = MeshJob(of_about(size))
         for verb in VERBS:
@@ -74,11 +72,13 @@ def main(sizes):
                 report(what, figure, "{} s, {} MB".format(*target), took <= target[0] and memory <= target[1])
             else:
                 print(f"{what}: {figure}", flush=True)
-    conclude()
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         play(*sys.argv[1:])
     else:
+        from benchmarks.timing import conclude, report  # It brings pytest, whose memory is not the product's.
+
         main(map(int, os.environ.get("SIZES", "100000 1000000").split()))
+        conclude()

@@ -6,6 +6,7 @@ import dbgext
 from dbgext import DbgextError
 from dbgext.frontends.registering import VERBS
 from tests.harness import wait_for
+from tests.recordings.remains import lay_out, load
 from tests.test_run import start_sleeper
 
 NOTICE = "The job old has ended, and new is live. Switch with `%dist_connect new`"
@@ -36,3 +37,9 @@ def test_each_magic_names_both_jobs_and_how_to_switch(jobs, shell, monkeypatch):
     assert "has ended" not in shell.printed("%dist_ranks --job new --json")
     shell.value("%dist_connect new")
     assert "has ended" not in shell.printed("%dist_ranks")
+
+
+def test_a_scripts_name_leads_to_that_of_its_job_that_has_ended(jobs):
+    lay_out(*load("ended/one_rank_raises"), name="train-3f2a9c")
+    with pytest.raises(dbgext.DbgextError, match="give --job train-3f2a9c"):
+        dbgext.connect("train")

@@ -140,6 +140,8 @@ def test_clocks_that_differ_by_seconds_are_aligned_by_collectives(tmp_path):
     assert "aligned by the ends of collectives" in profile.alignment
     merged = json.loads(gzip.decompress((tmp_path / "merged.json.gz").read_bytes()))["traceEvents"]
     assert [e["args"]["name"] for e in merged if e["name"] == "process_name"] == ["rank 0", "rank 1", "rank 2"]
+    with pytest.raises(dbgext.DbgextError, match="merged trace of several ranks"):
+        dbgext.connect(tmp_path / "merged.json.gz").profile()
     ends = [e["ts"] + e["dur"] for e in merged if e["name"] == "gloo:all_reduce"]
     assert ends == pytest.approx([990, 1990, 2990, 3990, 4990] * 3)
     assert profile.df.groupby("rank")["start_us"].min().tolist() == [0, 0, 0]

@@ -42,7 +42,7 @@ class Saved(Result):
 
     def _headline(self) -> str:
         kind = "with locals, which may hold secrets" if self._has_locals else "without locals"
-        return f"Saved {self.path} ({self._size / 1000:,.0f} kB, {kind}). Give it to any verb as --job."
+        return f"Saved {self.path} ({self._size / 1000:,.0f} kB, {kind}). Read it with --job."
 
     def _blocks(self) -> list[Block]:
         return [f"{self._headline()}\n{self._summary}"]

@@ -88,12 +88,16 @@ def open_target(target: Target, timeout: float, via: str | None = None) -> Sourc
         return remote.open_address(*remote.split_url(text), True, registry, timeout)
     if endpoint := addresses.split_host_port(text):
         return remote.open_address(*endpoint, False, registry, timeout)
-    live = [listing for listing in list_jobs() if listing.state == "live"]
-    if by_script := [listing for listing in live if listing.name.rpartition("-")[0] == text.removesuffix(".py")]:
+    listings = list_jobs()
+    live = [listing for listing in listings if listing.state == "live"]
+    by_script = [listing for listing in listings if listing.name.rpartition("-")[0] == text.removesuffix(".py")]
+    if any(listing.state == "live" for listing in by_script):
         return LiveSource.from_registry(registry, _only_job(by_script, registry))
     name, _, hosts = text.rpartition("@")
     if source := remote.open_hosts(addresses.expand_hosts(hosts), name or None, registry, timeout):
         return source
+    if by_script:  # Not opened: a script that waits for its job to start would get the one before.
+        raise DbgextError(f"No job of {text!r} is live. For the last one, give --job {by_script[0].name}.")
     known = f"Live jobs: {', '.join(listing.name for listing in live)}." if live else f"No job is live. {_HOW_TO_START}"
     raise DbgextError(f"{text!r} names no job and no files, and does not resolve as a host. {known}")
 

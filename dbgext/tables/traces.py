@@ -29,6 +29,7 @@ _NOT_JSON = re.compile(r"(?<=[:\[,])(\s*)-?(?:inf|nan)(?=\s*[,}\]])")
 class _Arguments(msgspec.Struct, gc=False):
     correlation: object = None
     stream: object = None
+    name: object = None
     shapes: object = msgspec.field(name="Input Dims", default=None)
     allocated: object = msgspec.field(name="Bytes", default=None)
 
@@ -79,6 +80,9 @@ def decode(data: bytes | bytearray, kind: type[Document]) -> Document:
 def parse_trace(data: bytes | bytearray) -> ParsedTrace:
     trace = decode(data, _Trace)
     del data
+    titles = [str(e.args.name) for e in trace.events if e.ph == "M" and e.name == "process_name" and e.args]
+    if sum(title.startswith("rank ") for title in titles) > 1:
+        raise DbgextError("it is the merged trace of several ranks, which is for Perfetto. Give each rank's own")
     events = [e for e in trace.events if (e.ph == "X" and e.cat != "Trace") or e.name == "[memory]"]
     if not events:
         raise DbgextError("its trace holds no events: the rank ran no torch operator meanwhile. Try `sample`")
