@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -222,8 +223,7 @@ def test_other_threads_are_not_read_until_there_is_a_gil(python, jobs):
 
 
 def test_a_gil_that_is_on_during_an_import_does_not_count(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "abiflags", "t")
-    monkeypatch.setattr(sys, "_is_gil_enabled", lambda: True, raising=False)
+    monkeypatch.setattr(atomic, "sys", SimpleNamespace(abiflags="t", flags=None, _is_gil_enabled=lambda: True))
     (tmp_path / "being_imported.py").write_text("from dbgext.agent.atomic import has_gil\nHAD_GIL = has_gil()")
     monkeypatch.syspath_prepend(tmp_path)
     assert not importlib.import_module("being_imported").HAD_GIL

@@ -26,6 +26,14 @@ _DEEPEST = 100  # Folders. Removing them is recursive.
 _CHUNK = 1 << 20
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _PLAIN_MODES = (stat.S_IFREG, 0)  # A zip from Windows has no modes.
+_LONG_HEADERS = (
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+)
+_LONG_LIST = f"its list of members is over {_MOST_READ_BYTES >> 20} MB"
 _UNPACK_IT = "Unpack what matters, and give that folder."
 
 
@@ -46,9 +54,18 @@ class _Bounded(io.BufferedReader):
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > _MOST_READ_BYTES:
-            raise _OverLimitError(f"its list of members is over {_MOST_READ_BYTES >> 20} MB")
+            raise _OverLimitError(_LONG_LIST)
         self.last_read = super().read(size)
         return self.last_read
+
+
+class _BoundedHeader(tarfile.TarInfo):
+    """Later releases of tarfile read a long name in pieces, which `_Bounded` lets pass."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> object:
+        if self.type in _LONG_HEADERS and self.size > _MOST_READ_BYTES:
+            raise _OverLimitError(_LONG_LIST)
+        return super()._proc_member(archive)  # type: ignore[misc]  # tarfile's own hook for subclasses.
 
 
 def begins_one(head: bytes) -> bool:
@@ -93,7 +110,7 @@ class Unpacker:
 
     def _in_tar(self, file: _Bounded) -> Iterator[_Member]:
         """A header comes before its data, so a member that is too large is refused before it is unpacked."""
-        with tarfile.open(fileobj=file, mode="r:") as archive:
+        with tarfile.open(fileobj=file, mode="r:", tarinfo=_BoundedHeader) as archive:
             for entry in archive:
                 self._count(1, max(entry.size, 0) + entry.offset_data - entry.offset)
                 if entry.isfile():
