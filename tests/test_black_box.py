@@ -5,11 +5,13 @@ import json
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import dbgext
 from dbgext.protocol.registry import LOST, Registry
+from dbgext.sidecar.last_look import LastLook
 from tests.answers import ENDED, answer
 from tests.harness import DBGEXT, TESTS, line_of, wait_for
 from tests.test_run import ONE_RANK, start_sleeper
@@ -196,3 +198,17 @@ def test_a_pipe_that_the_rank_closes_is_not_held_open(jobs):
     job = jobs.spawn(command, env=ONE_RANK, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     assert job.process.stdout.read() == b"READY\n"
     assert job.process.poll() is None
+
+
+def test_a_look_amid_which_the_pause_ended_is_not_kept_for_the_next():
+    """The recorder is read first and the status last, and no real rank moves on cue between the two."""
+    history = SimpleNamespace(last_beat={"importing": False}, pause_began=1.0)
+    history.idle_for, history.longest_pause_here = lambda: 5.0, lambda: 0.0
+    rank = SimpleNamespace(history=history, exception=None, process=SimpleNamespace(world_size=4))
+    looks = [
+        {"status": {"state": "running", "issued": 3}, "communication": {"issued": issued, "recorders": []}}
+        for issued in (2, 3)
+    ]
+    last_look = LastLook(rank, lambda _: looks.pop(0))
+    assert (last_look.follow(), last_look.is_of_a_stall) == (False, False)
+    assert (last_look.follow(), last_look.is_of_a_stall) == (True, True)

@@ -135,6 +135,9 @@ class LastLook:
         communication = look.get("communication")
         if self._is_ending(look["status"]):  # Its stacks show the end, and not the reason.
             return communication is not None and self.take_from_farewell(communication)
+        issued = look["status"].get("issued", 0)
+        if occasion == "stall" and communication and communication.get("issued", issued) < issued:
+            return False  # The pause ended amid the look, whose entries would pass for those of the next.
         if communication:
             self._shortest_timeout = min([self._shortest_timeout, *communication.get("timeouts", {}).values()])
         self._taken = _Taken(look, occasion, self._history.pause_began, self._history.idle_for())
