@@ -204,8 +204,9 @@ def test_timeouts_stay_extended_and_the_others_usable_when_the_holding_rank_goes
         assert re.search(r"Lost rank 0: it exited .* ago", pdb.read())
         assert pdb.run("p 6 * 7") == "[1-2] 42\n"
         wait_for(lambda: set(job.connect().eval(holders, ranks=1).df["value"][0]) - {holder}, "another to hold")
-    with job.connect().console("0-2") as pdb:
-        assert re.match(r"\*\*\* No console on rank 0: it exited", pdb.read())
+        # While they are still paused: once they go on, they die of their lost peer.
+        with job.connect().console("0-2", take_over=True) as later:
+            assert re.match(r"\*\*\* No console on rank 0: it exited", later.read())
 
 
 def test_every_rank_resumes_when_the_client_is_killed_during_diverge(jobs, running):
