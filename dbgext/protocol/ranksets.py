@@ -50,7 +50,7 @@ def parse_ranks(ranks: Ranks) -> list[int]:
 
 def format_ranks(ranks: Iterable[int], most: int | None = None) -> str:
     """`0-3,7`, cut after `most` ranges. Many ranks at even distances are `0,8,…,4088`."""
-    ordered = _in_order(ranks)
+    ordered = sorted_ranks(ranks)
     if most and len(ordered) > max(most, 3) and _is_strided(ordered):
         return f"{ordered[0]},{ordered[1]},…,{ordered[-1]}"
     spans = _spans(ordered)
@@ -60,11 +60,11 @@ def format_ranks(ranks: Iterable[int], most: int | None = None) -> str:
 
 def name_ranks(ranks: Iterable[int], most: int = 8) -> str:
     """`rank 2` or `ranks 0-1,3`, short enough for a sentence."""
-    ordered = _in_order(ranks)
+    ordered = sorted_ranks(ranks)
     return f"{'rank' if len(ordered) == 1 else 'ranks'} {format_ranks(ordered, most)}"
 
 
-def _in_order(ranks: Iterable[int]) -> Sequence[int]:
+def sorted_ranks(ranks: Iterable[int]) -> SortedRanks:
     return ranks if isinstance(ranks, SortedRanks) else SortedRanks("q", sorted(set(ranks)))
 
 

@@ -5,13 +5,12 @@ from functools import cached_property
 import pandas as pd
 
 from dbgext.analysis.differences import stack_tree
-from dbgext.arrays.packed import unpack
 from dbgext.protocol.messages.looks import LookReply
 from dbgext.protocol.messages.stacks import NATIVE_THREADS
 from dbgext.protocol.replies import Replies
 from dbgext.results.base import Result
 from dbgext.tables import ranks, stacks
-from dbgext.tables.likeness import alike_pairs, with_copies
+from dbgext.tables.likeness import alike_pairs, alike_ranks, with_copies
 from dbgext.views import stacks as view
 from dbgext.views.terminal import Block
 
@@ -29,7 +28,7 @@ class Stacks(Result):
 
     @cached_property
     def _merged(self) -> tuple[list[stack_tree.Place], list[stack_tree.Tree]]:
-        alike = {rank: unpack(others) for rank, others in self._likeness.get("like", [])}
+        alike = alike_ranks(self._likeness)
         sharers = [
             [rank, *alike[rank].tolist()] if rank in alike else [rank] for rank in self._threads["rank"].tolist()
         ]

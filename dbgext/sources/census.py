@@ -116,22 +116,21 @@ class Census:
         """Empty if it has stated no kind."""
         return f"kind {self._facts[self._fact_of[rank]]}" if rank < self.size and self._fact_of[rank] >= 0 else ""
 
-    def least_idle(self, ranks: Ints) -> list[int]:
-        """Of each kind among these ranks."""
-        return self._extremes(ranks, self._idle[ranks])
+    def speakers(self) -> list[int]:
+        """Of each kind, those that have waited least and longest, which bound the times of the rest.
 
-    def further(self) -> list[int]:
-        """Those that have waited longest bound the times of the rest. Only detail has the sizes of transfers."""
-        kinds, idle = self.kind_of[self.still], self._idle[self.still]
-        rare = self.still[self.sizes[kinds] <= _RARE]
+        Then all of the rarest kinds, since only detail has the sizes of transfers.
+        """
+        idle = self._idle[self.still]
+        rare = self.still[self.sizes[self.kind_of[self.still]] <= _RARE]
         rare = rare[np.lexsort((self.kind_of[rare], self.sizes[self.kind_of[rare]]))]
-        return [*self._extremes(self.still, idle.max(initial=0) - idle), *rare[:_MOST_FURTHER].tolist()]
+        return [*self._least(idle), *self._least(idle.max(initial=0) - idle), *rare[:_MOST_FURTHER].tolist()]
 
-    def _extremes(self, ranks: Ints, values: Ints) -> list[int]:
-        nothing = np.iinfo(np.int64).max
-        least = np.full(self.count, nothing)
-        np.minimum.at(least, self.kind_of[ranks], values * self.size + ranks)
-        return list((least[least < nothing] % self.size).tolist())
+    def _least(self, values: Ints) -> list[int]:
+        """Of each kind, the lowest rank with the least value. There is a value for each still rank."""
+        least = np.full(self.count, np.iinfo(np.int64).max)
+        np.minimum.at(least, self.kind_of[self.still], values * self.size + self.still)
+        return list((least % self.size).tolist())
 
     def same_calls(self, ranks: Ints, speakers: Ints) -> list[tuple[int, str]]:
         """By slot, those in a group with differing calls whose own are their speakers'."""

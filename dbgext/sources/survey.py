@@ -90,12 +90,20 @@ def _has_kinds(replies: Replies[Body]) -> bool:
 def _details(ask: Ask, params: DigestParams, census: Census) -> Replies[LookReply]:
     """From every kind, however many there are."""
     moving = census.moving.tolist()
-    chosen = [*census.least_idle(census.still), *census.further()]
+    chosen = census.speakers()
     if len(moving) <= _MOST_MOVING:
         chosen += moving
     elif len(moving) > len(census.still) or not len(census.training):  # Where most stand still, nobody is just late.
         chosen += _late_and_usual(ask, params, moving)
     details = ask(DETAIL(params), list(dict.fromkeys(chosen)))
+    _replace_the_gone(ask, params, census, details)
+    if partners := _unasked_partners(census, details):
+        details.add(ask(DETAIL(params), partners))
+    return details
+
+
+def _replace_the_gone(ask: Ask, params: DigestParams, census: Census, details: Replies[LookReply]) -> None:
+    """Asks another rank of each kind that has given no detail."""
     for _ in range(_TRIES - 1):
         heard = {int(census.kind_of[answer.rank]) for answer in details.answers}
         if details.interrupted or heard.issuperset(range(census.count)):
@@ -104,12 +112,14 @@ def _details(ask: Ask, params: DigestParams, census: Census) -> Replies[LookRepl
         # The highest, since a host that has gone takes its neighbours with it.
         untried = np.setdiff1d(unheard, [rank for rank in details.failures if isinstance(rank, int)])[::-1]
         details.add(ask(DETAIL(params), untried[np.unique(census.kind_of[untried], return_index=True)[1]].tolist()))
+
+
+def _unasked_partners(census: Census, details: Replies[LookReply]) -> list[int]:
+    """In the all_to_all calls that speakers stand in, those of the rarest kinds first."""
     asked = {answer.rank for answer in details.answers} | details.failures.keys()
     by_rarity = sorted(details.answers, key=lambda answer: census.sizes[census.kind_of[answer.rank]])
     partners = dict.fromkeys(rank for answer in by_rarity for rank in _exchanges_with(answer) if rank not in asked)
-    if more := [rank for rank in partners if census.fact_of(rank)][:_MOST_EXCHANGING]:
-        details.add(ask(DETAIL(params), more))
-    return details
+    return [rank for rank in partners if census.fact_of(rank)][:_MOST_EXCHANGING]
 
 
 def _exchanges_with(answer: Answer[LookReply]) -> tuple[int, ...]:

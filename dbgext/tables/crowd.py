@@ -8,7 +8,7 @@ import numpy as np
 
 from dbgext.arrays import Ints
 from dbgext.arrays.packed import as_sorted
-from dbgext.protocol.ranksets import SortedRanks
+from dbgext.protocol.ranksets import SortedRanks, sorted_ranks
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Crowd:
 
     def all_of(self, stand_ins: Collection[int]) -> SortedRanks:
         if all(self.sizes[rank] == 1 for rank in stand_ins):
-            return SortedRanks("q", sorted(stand_ins))
+            return sorted_ranks(stand_ins)
         is_wanted = np.zeros(len(self.stand_ins), bool)
         is_wanted[list(stand_ins)] = True
         return as_sorted(np.flatnonzero(is_wanted[self.stand_ins]))

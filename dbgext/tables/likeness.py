@@ -3,15 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from dbgext.arrays.packed import unpack, unpack_each
+from dbgext.arrays.packed import as_sorted, unpack, unpack_each
 from dbgext.protocol.messages.peers import Kinds
-from dbgext.protocol.replies import Body, Replies
+from dbgext.protocol.ranksets import SortedRanks
 
 
-def spoken_for(replies: Replies[Body], rank: int) -> list[int]:
-    """The other ranks that this one's answer is of."""
-    packed = ",".join(others for speaker, others in replies.likeness.get("like", []) if speaker == rank)
-    return list(unpack(packed).tolist())
+def alike_ranks(likeness: Kinds) -> dict[int, SortedRanks]:
+    """For each rank that gave detail, the others that it speaks for."""
+    return {rank: as_sorted(unpack(others)) for rank, others in likeness.get("like", [])}
 
 
 def alike_pairs(likeness: Kinds) -> pd.DataFrame:
@@ -28,10 +27,10 @@ def with_copies(
     if pairs.empty or table.empty:
         return table
     copies = (table if wanted is None else table[wanted]).merge(pairs, on="rank")
-    return joined(table, with_own_hosts(copies.assign(rank=copies["other"]), likeness))
+    return joined(table, _with_own_hosts(copies.assign(rank=copies["other"]), likeness))
 
 
-def with_own_hosts(table: pd.DataFrame, likeness: Kinds) -> pd.DataFrame:
+def _with_own_hosts(table: pd.DataFrame, likeness: Kinds) -> pd.DataFrame:
     if "host" not in table:
         return table
     ranks, hosts, pids = table["rank"].tolist(), likeness.get("hosts", []), likeness.get("pids", [])

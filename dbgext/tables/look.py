@@ -8,7 +8,7 @@ import pandas as pd
 
 from dbgext.protocol.messages.stacks import NATIVE_THREADS, Block
 from dbgext.protocol.places import Stack, is_in_torch
-from dbgext.protocol.ranksets import SortedRanks, format_ranks, name_ranks
+from dbgext.protocol.ranksets import SortedRanks, format_ranks, name_ranks, sorted_ranks
 from dbgext.tables.crowd import Crowd
 from dbgext.tables.rows import Error, GroupRow, RankRow, ThreadRow, rows
 
@@ -42,7 +42,7 @@ class Look:
 
     def all_of(self, ranks: Iterable[int]) -> SortedRanks:
         """The real ranks that these stand for."""
-        return self.crowd.all_of(set(ranks)) if self.crowd else SortedRanks("q", sorted(set(ranks)))
+        return self.crowd.all_of(set(ranks)) if self.crowd else sorted_ranks(ranks)
 
     def stand_in(self, rank: int) -> int:
         """The rank whose rows hold for a real one."""

@@ -9,7 +9,7 @@ from dbgext.protocol.messages.communication import Communication
 from dbgext.protocol.messages.looks import LookReply, Part, Place, Status
 from dbgext.protocol.places import Frame
 from dbgext.protocol.replies import Answer, Replies
-from dbgext.tables.likeness import spoken_for
+from dbgext.tables.likeness import alike_ranks
 from dbgext.tables.rows import CrashRow, ExitCall, RankRow, Signs
 from dbgext.tables.stacks import StackPool
 
@@ -111,9 +111,10 @@ def _with_record(row: RankRow, communication: Communication) -> RankRow:
 def lacking(replies: Replies[LookReply], part: Part | None = None, world_size: int = 0) -> Failures:
     """Why each rank lacks its answer, or this part of it."""
     found = dict(replies.failures)
+    alike = alike_ranks(replies.likeness) if part else {}
     for answer in replies.answers:
         if part and (reason := answer.body.get("problems", {}).get(part)):
-            for rank in (answer.rank, *spoken_for(replies, answer.rank)):
+            for rank in (answer.rank, *alike.get(answer.rank, ())):
                 found.setdefault(rank, Failure(Code.UNABLE, reason))
     if not replies.likeness:
         expected = set(range(world_size)) if replies.selected is None else replies.selected

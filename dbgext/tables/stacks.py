@@ -8,7 +8,7 @@ from dbgext.protocol.messages.stacks import Block, StackFrame, ThreadStack
 from dbgext.protocol.places import Frame, Owner, Stack, owner_of
 from dbgext.protocol.replies import Replies
 from dbgext.protocol.text import encodable
-from dbgext.tables.likeness import spoken_for
+from dbgext.tables.likeness import alike_ranks
 from dbgext.tables.rows import Error, ThreadRow
 
 FRAME_COLUMNS = ["rank", "host", "pid", "thread", "depth", "function", "file", "line", "code", "own", "child", "source"]
@@ -130,7 +130,8 @@ def frame_table(threads: pd.DataFrame) -> pd.DataFrame:
 def notes(replies: Replies[LookReply]) -> dict[str, list[int]]:
     """What the ranks said of their own stacks, such as where they came from."""
     found: dict[str, list[int]] = {}
+    alike = alike_ranks(replies.likeness)
     for answer in replies.answers:
         for note in answer.body["stacks"]["notes"] if "stacks" in answer.body else []:
-            found.setdefault(note, []).extend([answer.rank, *spoken_for(replies, answer.rank)])
+            found.setdefault(note, []).extend([answer.rank, *alike.get(answer.rank, ())])
     return found
